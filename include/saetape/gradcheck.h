@@ -1,0 +1,44 @@
+/* Checking gradients against central differences. */
+#ifndef SAETAPE_GRADCHECK_H
+#define SAETAPE_GRADCHECK_H
+
+#include "saetape/op.h"
+
+SAET_BEGIN_DECLS
+
+/* Builds up to SAET_MAX_OUTPUTS results from `inputs`. The outputs start null. */
+typedef void (*saet_function)(saet_ctx *c, const saet_tensor *inputs, saet_tensor *outputs,
+                              void *user);
+
+/* A field left at 0 takes its default. */
+typedef struct {
+    size_t size;
+    double step;       /* of the differences, relative to an element above 1; default 1e-5 */
+    double tolerance;  /* of the relative error; default 1e-5 */
+    int64_t probes;    /* at most this many elements of each input; default 64 */
+    uint64_t seed;     /* picks the cotangents and the probes */
+    uint64_t constant; /* bit i set: input i is not differentiated */
+} saet_gradcheck_options;
+#define SAET_GRADCHECK(...) SAET_OPTIONS(saet_gradcheck_options, __VA_ARGS__)
+
+typedef struct {
+    bool ok;
+    double worst_error;
+    int64_t checked; /* probes compared */
+    int64_t skipped; /* probes that crossed a kink or changed a selection */
+} saet_gradcheck_result;
+
+/* Checks `function` on f64 copies of the float inputs, on their device. A wrong gradient, or an
+   input with over half of its probes skipped, records SAET_ERROR_GRADIENT. `options` may be NULL.
+ */
+SAET_API saet_gradcheck_result saet_gradcheck(saet_ctx *c, saet_function function, void *user,
+                                              const saet_tensor *inputs, int input_count,
+                                              const saet_gradcheck_options *options);
+/* The same for one op, on all of its outputs. */
+SAET_API saet_gradcheck_result saet_gradcheck_op(saet_ctx *c, const saet_op *op,
+                                                 const saet_tensor *inputs, int input_count,
+                                                 const void *attrs, size_t attr_bytes,
+                                                 const saet_gradcheck_options *options);
+
+SAET_END_DECLS
+#endif

@@ -1,0 +1,43 @@
+/* The tape: parameters, backward and gradients. */
+#ifndef SAETAPE_TAPE_H
+#define SAETAPE_TAPE_H
+
+#include "saetape/tensor.h"
+
+SAET_BEGIN_DECLS
+
+/* Makes `t` a parameter: it lives until freed, has no history and collects a gradient. Returns `t`.
+ */
+SAET_API saet_tensor saet_param(saet_ctx *c, saet_tensor t);
+/* Stops or resumes the collecting of a parameter's gradient. */
+SAET_API void saet_freeze(saet_ctx *c, saet_tensor param, bool frozen);
+
+/* Adds the gradient of the scalar `loss` to each parameter's. A loss that is not finite is an
+ * error. */
+SAET_API void saet_backward(saet_ctx *c, saet_tensor loss);
+/* The same from `count` tensors, each with a cotangent of its own shape, dtype and device. */
+SAET_API void saet_backward_from(saet_ctx *c, const saet_tensor *outputs,
+                                 const saet_tensor *cotangents, int count);
+/* Forgets the recorded ops and releases all op results. Gradients stay, and go on adding up. */
+SAET_API void saet_tape_reset(saet_ctx *c);
+
+/* A parameter's gradient so far, dense, and zeros if there is none. It lives like an op's result.
+ */
+SAET_API saet_tensor saet_grad(saet_ctx *c, saet_tensor param);
+/* Drops a parameter's gradient. An optimiser's step does so too. */
+SAET_API void saet_zero_grad(saet_ctx *c, saet_tensor param);
+
+/* Between these two calls the tape records nothing. They nest. */
+SAET_API void saet_no_grad_begin(saet_ctx *c);
+/* Ends the innermost saet_no_grad_begin. */
+SAET_API void saet_no_grad_end(saet_ctx *c);
+
+/* The next op writes its first `count` outputs into these row-major tensors (null ones are
+   skipped), and returns handles that share their memory. */
+SAET_API void saet_output_into(saet_ctx *c, const saet_tensor *buffers, int count);
+/* From now on, backward leaves the gradient of `param` in the row-major `buffer`; null ends that.
+ */
+SAET_API void saet_grad_into(saet_ctx *c, saet_tensor param, saet_tensor buffer);
+
+SAET_END_DECLS
+#endif

@@ -1,0 +1,81 @@
+/* The device interface: all that the tensors, the tape and the loader ask of a CPU or a GPU. */
+#ifndef SAETAPE_TENSOR_DEVICE_H
+#define SAETAPE_TENSOR_DEVICE_H
+
+#include "saetape/tensor.h"
+#include "tensor/fault.h"
+#include "tensor/pool.h"
+
+SAET_BEGIN_DECLS
+
+typedef struct device device;
+typedef struct row_sum row_sum;
+typedef struct id_sort id_sort;
+
+/* dst[i] = scale * src[ids[i]], converted to dst's dtype. Both are row-major [rows, width]. The
+   ids are i32 on the same device, and the caller vouches for their range. */
+typedef struct {
+    saet_array dst, src;
+    const int32_t *ids;
+    double scale;
+} row_copy;
+
+/* Functions that take a context queue on the device's own stream and record their errors. Those
+   that do not may be called from any thread, and return NULL or the cause of their failure.
+   On the CPU, streams and events are NULL and everything happens at once. */
+typedef struct {
+    void (*close)(device *d);
+    int64_t (*available_bytes)(device *d);
+    void (*wait)(saet_ctx *c, device *d);
+
+    /* dst = src, or dst += src, for equal shapes with any strides and dtypes. */
+    void (*copy)(saet_ctx *c, device *d, const saet_array *dst, const saet_array *src, bool add);
+    void (*fill)(saet_ctx *c, device *d, const saet_array *dst, double value);
+    void (*copy_rows)(saet_ctx *c, device *d, const row_copy *copy);
+    /* Reports FAULT_NOT_FINITE if a row-major array holds a NaN, or unless `nan_only` an infinity.
+     */
+    void (*check_finite)(saet_ctx *c, device *d, const saet_array *arrays, int count, bool nan_only,
+                         fault_site site);
+    void (*sort_ids)(saet_ctx *c, device *d, const saet_array *ids, const id_sort *sort,
+                     fault_site site);
+    /* Writes every row of the sum into the row-major `dst`. */
+    void (*sum_rows)(saet_ctx *c, device *d, const saet_array *dst, const row_sum *sum);
+
+    /* Bytes between any two memories. It returns at once only if the host's side is pinned. */
+    const char *(*transfer)(device *d, void *dst, const void *src, size_t bytes, void *stream);
+    const char *(*stream_new)(device *d, void **stream);
+    void (*stream_free)(device *d, void *stream); /* waits for its work */
+    const char *(*stream_wait)(device *d, void *stream, void *event);
+    const char *(*event_new)(device *d, void **event, bool timed);
+    void (*event_free)(device *d, void *event);
+    const char *(*event_record)(device *d, void *event, void *stream);
+    const char *(*event_wait)(device *d, void *event);
+    double (*event_ms)(device *d, void *start, void *stop);
+} device_interface;
+
+struct device {
+    const device_interface *interface;
+    saet_device tag;
+    char name[16];
+    char description[128];
+    bool has_bf16_products;
+    pool *memory; /* ordered by `stream`: a block given back may still be in use by queued work */
+    pool *pinned; /* host memory that transfers fast; NULL on the CPU */
+    void *stream;
+    int64_t drains;
+    int *fault_flag;     /* on the device; once set, optimisers write nothing */
+    fault_record *fault; /* on the host, written by the device */
+    void *state;         /* the backend's own */
+};
+
+/* The context's device with that tag, opened on first use. NULL on error. */
+device *saet_device_get(saet_ctx *c, saet_device tag);
+/* Records `cause`, if there is one, as the device's failure. Returns true if there is none. */
+bool saet_device_succeeded(saet_ctx *c, const device *d, const char *cause);
+
+/* Each backend fills in a zeroed device, or records why it cannot. */
+bool saet_cpu_open(saet_ctx *c, device *d);
+bool saet_cuda_open(saet_ctx *c, device *d);
+
+SAET_END_DECLS
+#endif
