@@ -1,0 +1,91 @@
+/* The loader: batches of rows from files larger than memory, or from a pipe, shuffled and scaled.
+   The order depends only on the seed, the settings and the number of rows. */
+#ifndef SAETAPE_LOADER_H
+#define SAETAPE_LOADER_H
+
+#include "saetape/tensor.h"
+
+#include <signal.h>
+
+SAET_BEGIN_DECLS
+
+typedef struct saet_loader saet_loader;
+
+/* One set of rows. A loader's streams have equally many rows, and are shuffled in step. */
+typedef struct {
+    size_t size;
+    const char *const *paths; /* files, folders of shards, or one pipe: "-" is standard input */
+    int path_count;           /* 0: the first stream's files or pipe, under another key */
+    const char *key;   /* NULL: "activation", or else each file's only tensor that could be rows */
+    const char *dtype; /* "bf16", "f16", "f32" or "f64": for raw files and 16-bit integers */
+    int64_t width;     /* of a raw file's rows; other files must agree with it. 0: any */
+    double scale;      /* multiplies the rows; 0: whatever makes their mean norm sqrt(width) */
+    bool integers;     /* one integer a row, such as tokens: batches are i64 [rows], unscaled */
+    bool optional;     /* if a file lacks `key`, the stream has width 0 and gives null tensors */
+} saet_stream_options;
+#define SAET_STREAM(...) SAET_OPTIONS(saet_stream_options, __VA_ARGS__)
+
+/* For `holdout`: a twentieth of the rows, and at most 32,768. */
+#define SAET_HOLDOUT_AUTO (-1)
+
+typedef struct {
+    size_t size;
+    int64_t batch; /* rows in a batch */
+    saet_device device;
+    uint64_t seed;
+    int64_t epochs;  /* passes over the files; 0: no end. A pipe has one */
+    bool in_order;   /* no shuffling */
+    int64_t buffer;  /* rows held on the device; 0: 262,144, and fewer if they are very wide */
+    int64_t holdout; /* rows that are in no batch: stretches across the files, or a pipe's first */
+    double drop_outliers;   /* leave out rows above this multiple of the median norm; 0: none */
+    const char *resume;     /* what saet_loader_state gave, to go on from there; or NULL */
+    const char *pipe_start; /* to resume a pipe: the file from saet_loader_save_pipe_start */
+    const volatile sig_atomic_t *stop; /* or NULL. Once it is not 0, waiting for rows ends */
+} saet_loader_options;
+#define SAET_LOADER(...) SAET_OPTIONS(saet_loader_options, __VA_ARGS__)
+
+/* Checks every file, measures a sample, reads the held-out rows and starts reading ahead. The
+   context owns the loader. NULL on error; a stop while it waits for a pipe is SAET_ERROR_STATE. */
+SAET_API saet_loader *saet_loader_new(saet_ctx *c, const saet_stream_options *const *streams,
+                                      int count, const saet_loader_options *options);
+/* Frees a loader, without waiting for a silent pipe. NULL is allowed. */
+SAET_API void saet_loader_free(saet_ctx *c, saet_loader *loader);
+
+/* The first stream's next batch: f32 [batch, width], scaled, living like an op's result. Only the
+   very last batch is short. The null tensor, with no error, means the end or a stop. */
+SAET_API saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader);
+/* Any stream's part of the batch that saet_loader_next gave last. */
+SAET_API saet_tensor saet_loader_batch(saet_ctx *c, const saet_loader *loader, int stream);
+/* Held-out rows from `first` on, as a batch: at most `count`, and null past the last. */
+SAET_API saet_tensor saet_loader_held_out(saet_ctx *c, saet_loader *loader, int stream,
+                                          int64_t first, int64_t count);
+
+/* The rows in one epoch, before outliers are dropped; -1 for a pipe. */
+SAET_API int64_t saet_loader_rows(saet_ctx *c, const saet_loader *loader);
+/* The number of held-out rows. */
+SAET_API int64_t saet_loader_held_out_rows(saet_ctx *c, const saet_loader *loader);
+/* A stream's width. */
+SAET_API int64_t saet_loader_width(saet_ctx *c, const saet_loader *loader, int stream);
+/* What a stream's rows are multiplied by. */
+SAET_API double saet_loader_scale(saet_ctx *c, const saet_loader *loader, int stream);
+/* The sample's mean row after scaling: f32 [width], living like an op's result. */
+SAET_API saet_tensor saet_loader_mean(saet_ctx *c, const saet_loader *loader, int stream);
+/* The sample's mean squared distance from its mean row, after scaling. */
+SAET_API double saet_loader_variance(saet_ctx *c, const saet_loader *loader, int stream);
+/* A value of the metadata of a stream's first file, or NULL. Lives as long as the loader. */
+SAET_API const char *saet_loader_metadata(saet_ctx *c, const saet_loader *loader, int stream,
+                                          const char *key);
+/* The next warning not yet fetched, as one line, or NULL. Lives as long as the loader. */
+SAET_API const char *saet_loader_warning(saet_ctx *c, saet_loader *loader);
+
+/* The place after the last batch, as a small JSON object that lives until the next such call. It
+   names the settings and fingerprints the data, so that resuming with others is refused. For a
+   pipe, its "position" is where the producer must restart. After a failed read, clear the error
+   first: the state is still that of the last whole batch. */
+SAET_API const char *saet_loader_state(saet_ctx *c, saet_loader *loader);
+/* Saves what a pipe's first rows gave (held-out rows, scale, mean and variance), which a resumed
+   pipe does not repeat. Once is enough. For files it does nothing. */
+SAET_API void saet_loader_save_pipe_start(saet_ctx *c, const saet_loader *loader, const char *path);
+
+SAET_END_DECLS
+#endif
