@@ -1,0 +1,60 @@
+"""Bad input gives one line that names the cause, and status 2."""
+
+import shutil
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--colour"], "--colour"),
+        (["--text", "absent.txt"], "absent.txt does not exist"),
+        (["--text", "."], "is a folder"),
+        (["--model", "./absent"], "./absent"),
+        (["--hook", "blocks.1.hook_z"], "unknown hook 'blocks.1.hook_z'"),
+        (["--target-hook", "blocks.7.hook_mlp_out"], "blocks are 0 to 2"),
+        (["--tokens", "0"], "'0' is not a positive count"),
+        (["--tokens", "1.5"], "'1.5' is not a positive count"),
+        (["--context", "65"], "64 positions"),
+        (["--context", "1"], "no room for text"),
+        (["--device", "cuda:99"], "GPUs"),
+        (["--device", "tpu"], "not 'tpu'"),
+        (["--position", "{"], "not JSON"),
+        (["--position", "{}"], "first_row"),
+        (["--key", "acts"], "--convert"),
+        (["--convert", __file__], "not allowed with"),
+        (["--out", __file__], "not a folder"),
+    ],
+)
+def test_options(refusal, gpt2_options, text_file, options, cause):
+    assert cause in refusal(*gpt2_options, "--text", text_file, *options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("empty.txt", b"", "no rows"),
+        ("latin1.txt", b"caf\xe9 au lait", "not UTF-8 at byte 3"),
+        ("plain.txt.xz", b"this is not compressed", "cannot read"),
+        ("broken.jsonl", b'{"text": "a"}\n{"te', "line at byte 14"),
+        ("other.jsonl", b'{"body": "a"}', "--column can be body"),
+        ("numbers.jsonl", b'{"text": [1, 2]}', "holds list"),
+    ],
+)
+def test_text(refusal, gpt2_options, tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    assert cause in refusal(*gpt2_options, "--text", tmp_path / name)
+
+
+def test_incomplete_model_folders(refusal, gpt2_options, models, text_file, tmp_path):
+    model = shutil.copytree(models / "gpt2", tmp_path / "model")
+    options = [*gpt2_options, "--text", text_file, "--model", model]
+    weights = load_file(models / "gpt2" / "model.safetensors")
+    del weights["transformer.h.0.ln_1.bias"]
+    save_file(weights, model / "model.safetensors", {"format": "pt"})
+    assert "lack the weight h.0.ln_1.bias" in refusal(*options)
+    for path in model.glob("*token*"):
+        path.unlink()
+    assert "cannot load the tokenizer" in refusal(*options)

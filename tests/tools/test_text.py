@@ -1,0 +1,71 @@
+"""Every token of every kind of input is given once, in order, and a restart repeats them."""
+
+import gzip
+import json
+import lzma
+
+import pytest
+import transformers
+from datasets import Dataset, DatasetDict
+
+from harvest.position import Position
+from harvest.text import PIECE_BYTES, file_pieces
+
+
+@pytest.fixture
+def inputs(prose, tmp_path):
+    documents = [{"text": prose[start : start + start % 700]} for start in range(0, 9_000, 257)]
+    lines = "".join(json.dumps(document) + "\n" for document in documents).encode()
+    (tmp_path / "a.txt.xz").write_bytes(lzma.compress(prose.encode()))
+    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(lines))
+    (tmp_path / "hub").mkdir()
+    (tmp_path / "hub" / "train.jsonl").write_bytes(lines)
+    DatasetDict(train=Dataset.from_list(documents)).save_to_disk(tmp_path / "saved")
+    return {
+        "files": ["--text", tmp_path / "a.txt.xz", tmp_path / "b.jsonl.gz"],
+        "jsonl": ["--text", tmp_path / "b.jsonl.gz"],
+        "hub": ["--dataset", tmp_path / "hub"],
+        "saved": ["--dataset", tmp_path / "saved"],
+    }
+
+
+def test_pieces_tokenise_as_the_whole_text(produce, gpt2_options, models, prose, text_file):
+    assert len(prose) > 2 * PIECE_BYTES
+    expected = transformers.AutoTokenizer.from_pretrained(models / "gpt2")(prose)["input_ids"]
+    assert produce(*gpt2_options, "--text", text_file)["tokens"].tolist() == expected
+
+
+def test_text_without_spaces_is_cut_between_characters(tmp_path):
+    text = "海" * PIECE_BYTES
+    (tmp_path / "a.txt").write_text(text, "utf-8")
+    pieces = list(file_pieces([tmp_path / "a.txt"], "text", Position()))
+    assert len(pieces) > 2
+    assert "".join(piece.text for piece in pieces) == text
+
+
+@pytest.mark.parametrize("kind", ["hub", "saved"])
+def test_a_dataset_reads_as_its_documents(produce, gpt2_options, inputs, kind):
+    shards = produce(*gpt2_options, *inputs[kind])
+    assert shards.equals(produce(*gpt2_options, *inputs["jsonl"]))
+    assert shards.sae_lens["dataset_path"] == str(inputs[kind][1])
+
+
+@pytest.mark.parametrize(("kind", "shard_rows"), [("files", 2_503), ("hub", 701), ("saved", 701)])
+def test_a_restart_from_any_file_repeats_the_rest(produce, gpt2_options, inputs, kind, shard_rows):
+    options = [*gpt2_options, *inputs[kind], "--shard-rows", shard_rows]
+    whole = produce(*options, "--batch", 37)
+    assert len(whole.positions) > 3
+    for index, position in enumerate(whole.positions):
+        assert json.loads(position)["first_row"] == index * shard_rows
+        rest = produce(*options, "--position", position)
+        assert rest.equals(whole, first_row=index * shard_rows)
+        assert rest.positions == whole.positions[index:]
+
+
+def test_a_position_in_other_text_is_refused(produce, refusal, gpt2_options, inputs):
+    options = [*gpt2_options, "--shard-rows", 500, "--tokens", "1.5k"]
+    position = produce(*options, *inputs["jsonl"]).positions[1]
+    assert "another text" in refusal(*options, *inputs["files"], "--position", position)
+    assert "another text" in refusal(
+        *options, *inputs["jsonl"], "--context", 17, "--position", position
+    )

@@ -1,0 +1,1 @@
+"""The parts of tools/activations.py: text, contexts, model, rows and shards, in that order."""

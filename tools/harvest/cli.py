@@ -1,0 +1,97 @@
+"""The program: joins a source to an output, reports progress and sets the exit status."""
+
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from harvest.ahead import run_ahead
+from harvest.errors import InputError, first_line
+from harvest.options import Options, parse_options
+from harvest.output import Folder, Pipe
+
+BATCHES_RUN_AHEAD = 4  # keeps the model busy while a file is written
+SECONDS_BETWEEN_REPORTS = 10
+
+
+def _say(message: str) -> None:
+    print(f"activations.py: {message}", file=sys.stderr, flush=True)
+
+
+class Progress:
+    def __init__(self, options: Options) -> None:
+        self.rows = self._first_row = options.start.first_row
+        self._goal = f" of {options.tokens:,}" if options.tokens else ""
+        self._quiet = options.quiet
+        self._started = self._reported = time.monotonic()
+
+    def add(self, rows: int) -> None:
+        self.rows += rows
+        if time.monotonic() - self._reported >= SECONDS_BETWEEN_REPORTS:
+            self.report()
+
+    def report(self) -> None:
+        self._reported = time.monotonic()
+        rate = (self.rows - self._first_row) / (self._reported - self._started)
+        if not self._quiet:
+            _say(f"{self.rows:,}{self._goal} rows, {rate:,.0f} a second")
+
+
+def _produce(options: Options, output: Folder | Pipe) -> None:
+    # PyTorch takes seconds to import, which --help and a mistyped option shouldn't wait for.
+    import torch
+
+    from harvest.rows import regroup
+    from harvest.serialise import serialise
+
+    with ExitStack() as threads:
+        try:
+            if options.convert:
+                from harvest.convert import convert
+
+                source = convert(options)
+            else:
+                from harvest.extract import extract
+
+                source = extract(options, threads)
+            progress = Progress(options)
+            batches = threads.enter_context(closing(run_ahead(source.batches, BATCHES_RUN_AHEAD)))
+            for shard in regroup(batches, options.shard_rows, options.start, options.tokens):
+                if shard.position.first_row == options.start.first_row and not options.quiet:
+                    _say(source.description)
+                output.write(serialise(shard, source.sae_lens))
+                progress.add(len(shard))
+        except torch.cuda.OutOfMemoryError as error:
+            raise InputError("the GPU is out of memory: try a smaller --batch") from error
+
+    if progress.rows == options.start.first_row:
+        raise InputError("the input gives no rows")
+    if options.tokens is not None and progress.rows < options.tokens:
+        raise InputError(f"the input ended after {progress.rows:,} of {options.tokens:,} rows")
+    progress.report()
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = parse_options(arguments)
+        if options.out == "-":
+            _produce(options, Pipe())
+        else:
+            first_index = options.start.first_row // options.shard_rows
+            _produce(options, Folder(Path(options.out), first_index, options.overwrite))
+    except BrokenPipeError:
+        return 0  # the reader has all the rows it wants
+    except InputError as error:
+        _say(str(error))
+        return 2
+    except ModuleNotFoundError as error:
+        _say(f"{first_line(error)}: install tools/requirements.txt")
+        return 2
+    except OSError as error:
+        _say(f"cannot write the rows: {first_line(error)}")
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0

@@ -1,0 +1,130 @@
+"""Tokenising text and packing it into batches of full contexts."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harvest.errors import InputError
+from harvest.position import Position
+from harvest.text import Piece
+
+Tokens = NDArray[np.int32]
+CHARS_PER_TOKENIZER_CALL = 1 << 20  # enough pieces for the tokenizer to use many cores
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    opening: int
+    separator: int
+    closing: int | None  # BERT-like models expect every context to end with [SEP]
+    excluded: list[int]
+
+    @staticmethod
+    def of(tokenizer: Any) -> "SpecialTokens":
+        roles = ("bos", "eos", "pad", "cls", "sep")
+        bos, eos, pad, cls, sep = (getattr(tokenizer, f"{role}_token_id", None) for role in roles)
+        excluded = sorted({token for token in (bos, eos, pad, cls, sep) if token is not None})
+        if cls is not None and sep is not None:
+            return SpecialTokens(cls, sep, sep, excluded)
+        opening = eos if bos is None else bos  # as TransformerLens does
+        if opening is None:
+            raise InputError("the tokenizer has no BOS, EOS or CLS token to start a context with")
+        return SpecialTokens(opening, opening, None, excluded)
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tokens  # [contexts, positions]
+    kept: NDArray[np.intp]  # flat indices of the tokens that give rows
+    position: Position
+
+
+def _tokenizer_calls(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
+    group: list[Piece] = []
+    chars = 0
+    for piece in pieces:
+        group.append(piece)
+        chars += len(piece.text)
+        if chars >= CHARS_PER_TOKENIZER_CALL:
+            yield group
+            group, chars = [], 0
+    if group:
+        yield group
+
+
+def tokenise(pieces: Iterator[Piece], tokenizer: Any) -> Iterator[tuple[Piece, Tokens]]:
+    for group in _tokenizer_calls(pieces):
+        encoded = tokenizer(
+            [piece.text for piece in group],
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+            verbose=False,
+        )
+        for piece, ids in zip(group, encoded["input_ids"], strict=True):
+            yield piece, np.array(ids, np.int32)
+
+
+def _contexts(
+    tokenised: Iterator[tuple[Piece, Tokens]], special: SpecialTokens, size: int, used: int
+) -> Iterator[tuple[Tokens, tuple[int, int, int]]]:
+    """Yield each context with the source, offset and token at which its text starts.
+
+    `used` tokens of the first piece are passed over. Only the last context can be short.
+    """
+    closing = [] if special.closing is None else [special.closing]
+    text_end = size - len(closing)
+    blank = np.array([special.opening] * text_end + closing, np.int32)
+    context, filled, origin = blank.copy(), 1, (0, 0, 0)
+    for piece, tokens in tokenised:
+        if piece.starts_document and len(tokens) and filled > 1:
+            context[filled] = special.separator
+            filled += 1
+        while used < len(tokens):
+            if filled == 1:
+                origin = (piece.source, piece.offset, used)
+            count = min(text_end - filled, len(tokens) - used)
+            context[filled : filled + count] = tokens[used : used + count]
+            filled += count
+            used += count
+            if filled == text_end:
+                yield context, origin
+                context, filled = blank.copy(), 1
+        used = 0
+    if filled > 1:
+        yield np.concatenate([context[:filled], blank[text_end:]]), origin
+
+
+def pack(
+    tokenised: Iterator[tuple[Piece, Tokens]],
+    special: SpecialTokens,
+    context_size: int,
+    batch_size: int,
+    start: Position,
+) -> Iterator[Batch]:
+    contexts = _contexts(tokenised, special, context_size, start.token)
+    # A short last context gets a batch of its own, so the model never sees padding.
+    for _, same_length in groupby(contexts, key=lambda item: len(item[0])):
+        while group := list(islice(same_length, batch_size)):
+            tokens = np.stack([context for context, _ in group])
+            source, offset, token = group[0][1]
+            checksum = zlib.crc32(tokens[0].astype("<i4").tobytes())
+            kept = np.flatnonzero(~np.isin(tokens, special.excluded))
+            yield Batch(tokens, kept, Position(source, offset, token, batch_size, checksum))
+
+
+def check_restart(batches: Iterator[Batch], start: Position) -> Iterator[Batch]:
+    """Pass the batches on, provided that the first is the one that `start` was taken from."""
+    try:
+        first = next(batches, None)
+    except InputError as error:  # a foreign position can fall inside a character or a line
+        raise InputError(f"{error} (was --position recorded with another text?)") from error
+    if first is None or first.position.checksum != start.checksum:
+        raise InputError("--position was recorded with another text, tokenizer or --context")
+    yield first
+    yield from batches

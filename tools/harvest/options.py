@@ -1,0 +1,145 @@
+"""The command line."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import NoReturn
+
+from harvest.errors import InputError
+from harvest.position import Position
+
+DEFAULT_CONTEXT = 128
+FOLDER_SHARD_ROWS = 65_536
+PIPE_SHARD_ROWS = 8_192
+MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+EXAMPLE = """example:
+  activations.py --model gpt2 --hook blocks.8.hook_resid_post --text book.txt --tokens 1M --out acts
+"""
+
+
+@dataclass(frozen=True)
+class Options:
+    text: list[Path] | None
+    dataset: str | None
+    convert: list[Path] | None
+    dataset_config: str | None
+    split: str
+    column: str
+    key: str | None
+    keep_first: bool
+    model: str | None
+    hook: str | None
+    target_hook: str | None
+    context: int | None
+    batch: int | None
+    device: str
+    precision: str
+    out: str
+    tokens: int | None
+    shard_rows: int
+    overwrite: bool
+    position: Position | None
+    quiet: bool
+
+    @property
+    def start(self) -> Position:
+        return self.position or Position()
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def _count(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([kmbg]?)", text.lower())
+    value = Decimal(match[1]) * MULTIPLIERS[match[2]] if match else Decimal(0)
+    if value < 1 or value != int(value):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive count such as 4096 or 1.5M")
+    return int(value)
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="activations.py",
+        description="Write a language model's activations as shards or a pipe for train_sae.",
+        epilog=EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    group = parser.add_argument_group("input")
+    add = group.add_mutually_exclusive_group(required=True).add_argument
+    add("--text", nargs="+", type=Path, metavar="FILE", help="UTF-8 or .jsonl; may be compressed")
+    add("--dataset", metavar="NAME", help="a Hugging Face dataset's name or folder")
+    add("--convert", nargs="+", type=Path, metavar="PATH", help="SAELens caches or .pt files")
+    add = group.add_argument
+    add("--dataset-config", metavar="NAME", help="the dataset's configuration, if it has several")
+    add("--split", default="train", help="the dataset's split (default: train)")
+    add("--column", default="text", help="the field of a dataset or .jsonl file (default: text)")
+    add("--key", help="the tensor or column to convert, if there are several")
+    add("--keep-first", action="store_true", help="convert position 0 of each sequence too")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--model", metavar="NAME", help="a Hugging Face model's name or folder")
+    add("--hook", help="blocks.N. and hook_resid_pre, hook_resid_post, mlp.hook_in or hook_mlp_out")
+    add("--target-hook", metavar="HOOK", help="a second hook, for a transcoder to predict")
+    add(
+        "--context", type=_count, metavar="N", help=f"tokens a context (default: {DEFAULT_CONTEXT})"
+    )
+    add("--batch", type=_count, metavar="N", help="contexts a forward pass (default: by device)")
+    add("--device", default="auto", help="auto, cpu or cuda[:N] (default: a GPU if there is one)")
+    add(
+        "--precision",
+        choices=("auto", "f32", "bf16", "f16"),
+        default="auto",
+        help="of the model (default: f32 on a CPU, 16 bits on a GPU)",
+    )
+
+    add = parser.add_argument_group("output").add_argument
+    add("--out", required=True, metavar="DIR|-", help="a folder, or - for standard output")
+    add("--tokens", type=_count, metavar="N", help="rows in all, such as 500M (default: all input)")
+    add(
+        "--shard-rows",
+        type=_count,
+        metavar="N",
+        help=f"rows a file (default: {FOLDER_SHARD_ROWS}, or {PIPE_SHARD_ROWS} in a pipe)",
+    )
+    add("--overwrite", action="store_true", help="replace the shards that the folder holds")
+    add("--position", type=Position.from_json, metavar="JSON", help="restart at a file's position")
+    add("--quiet", action="store_true", help="print no progress")
+    return parser
+
+
+def _check(options: Options) -> None:
+    for path in options.text or options.convert or []:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        if options.text and path.is_dir():
+            raise InputError(f"{path} is a folder; --text takes files")
+    if options.convert:
+        if options.target_hook or options.context or options.batch:
+            raise InputError("--convert runs no model: drop --target-hook, --context and --batch")
+    elif options.key or options.keep_first:
+        raise InputError("--key and --keep-first go with --convert")
+    if options.context is not None and options.context < 3:
+        raise InputError(f"--context {options.context} leaves no room for text: use 3 or more")
+
+    first_row = options.start.first_row
+    if options.tokens is not None and options.tokens <= first_row:
+        raise InputError(f"--position is at row {first_row}, past --tokens {options.tokens}")
+    if options.out != "-" and first_row % options.shard_rows:
+        raise InputError(
+            f"--position is at row {first_row}, inside a shard of --shard-rows {options.shard_rows}"
+        )
+
+
+def parse_options(arguments: Sequence[str] | None) -> Options:
+    values = vars(_parser().parse_args(arguments))
+    if values["shard_rows"] is None:
+        values["shard_rows"] = PIPE_SHARD_ROWS if values["out"] == "-" else FOLDER_SHARD_ROWS
+    options = Options(**values)
+    _check(options)
+    return options

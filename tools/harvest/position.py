@@ -1,0 +1,39 @@
+"""Where a file's first row came from, so that a restarted producer can go on from it."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+
+from harvest.errors import InputError
+
+
+@dataclass(frozen=True)
+class Position:
+    """The start of a batch, and a row in it.
+
+    A restart runs that whole batch again, since a product's rounding can depend on its shape.
+    """
+
+    source: int = 0  # index in the list of input files
+    offset: int = 0  # byte of a text file, row of a dataset or block of a converted file
+    token: int = 0  # tokens of the piece at that offset that went into earlier batches
+    batch: int = 0  # contexts in a batch
+    checksum: int = 0  # of the batch's first context, to notice another text or tokenizer
+    skip: int = 0  # rows of the batch that went into earlier files
+    first_row: int = 0  # rows in all earlier files
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(text: str) -> "Position":
+        try:
+            values = json.loads(text)
+        except ValueError as error:
+            raise InputError(f"--position is not JSON: {error}") from error
+        names = [field.name for field in fields(Position)]
+        if not isinstance(values, dict) or set(values) != set(names):
+            raise InputError(f"--position must be an object with the keys {', '.join(names)}")
+        for name, value in values.items():
+            if type(value) is not int or value < 0:
+                raise InputError(f"--position: {name} must be a whole number, not {value!r}")
+        return Position(**values)

@@ -1,0 +1,61 @@
+"""Rows as batches give them, and their regrouping into files of a fixed length."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from harvest.position import Position
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Host tensors of one length. A GPU may still be filling them until `wait` returns."""
+
+    tensors: dict[str, Tensor]
+    position: Position
+    wait: Callable[[], None] = lambda: None
+
+    def __len__(self) -> int:
+        return len(self.tensors["tokens"])
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One file's rows, left as slices of their batches to save a copy."""
+
+    parts: list[dict[str, Tensor]]
+    position: Position
+
+    def __len__(self) -> int:
+        return sum(len(part["tokens"]) for part in self.parts)
+
+
+def regroup(
+    batches: Iterator[Rows], shard_rows: int, start: Position, total_rows: int | None
+) -> Iterator[Shard]:
+    """Cut the rows from `start` up to `total_rows` into shards. Only the last can be short."""
+    row, taken = start.first_row, start.skip
+    shard = None
+    for batch in batches:
+        batch.wait()
+        while taken < len(batch):
+            if shard is None:
+                shard = Shard([], replace(batch.position, skip=taken, first_row=row))
+            end_row = shard.position.first_row + shard_rows
+            if total_rows is not None:
+                end_row = min(end_row, total_rows)
+            count = min(len(batch) - taken, end_row - row)
+            shard.parts.append(
+                {name: t[taken : taken + count] for name, t in batch.tensors.items()}
+            )
+            taken += count
+            row += count
+            if row == end_row:
+                yield shard
+                shard = None
+            if row == total_rows:
+                return
+        taken -= len(batch)
+    if shard is not None:
+        yield shard

@@ -1,0 +1,17 @@
+"""What a model run and a conversion both give to the writer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from harvest.rows import Rows
+
+# Without a version, SAELens reads cfg.json by its rules for files older than 6.0.
+SAE_LENS_VERSION = {"sae_lens_version": "6.0.0"}
+
+
+@dataclass(frozen=True)
+class Source:
+    batches: Iterator[Rows]
+    sae_lens: dict[str, Any]  # the "metadata" of cfg.json in an SAE trained on these rows
+    description: str

@@ -1,0 +1,124 @@
+"""Text files and datasets, read in pieces that a restart can find again."""
+
+import bz2
+import gzip
+import json
+import lzma
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+from harvest.errors import InputError, blaming_input
+from harvest.position import Position
+
+PIECE_BYTES = 16_384
+DECOMPRESSORS: dict[str, Callable[[Path], BufferedIOBase]] = {
+    ".gz": gzip.GzipFile,
+    ".bz2": bz2.BZ2File,
+    ".xz": lzma.LZMAFile,
+}
+# Best first. Tokenizers split before the space between two words anyway, so that cut is unseen.
+CUTS = [
+    re.compile(rb".*\S(?= \S)", re.DOTALL),
+    re.compile(rb".*\n", re.DOTALL),
+    re.compile(rb".+(?=[^\x80-\xbf])", re.DOTALL),  # between two UTF-8 characters
+]
+
+
+@dataclass(frozen=True)
+class Piece:
+    source: int
+    offset: int
+    text: str
+    starts_document: bool
+
+
+def _piece_length(block: bytes) -> int:
+    if len(block) == PIECE_BYTES:
+        for cut in CUTS:
+            if match := cut.match(block):
+                return match.end()
+    return len(block)
+
+
+def _plain_pieces(file: BufferedIOBase, path: Path, source: int, offset: int) -> Iterator[Piece]:
+    rest = b""
+    while block := rest + file.read(PIECE_BYTES - len(rest)):
+        length = _piece_length(block)
+        try:
+            text = block[:length].decode("utf-8" if offset else "utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not UTF-8 at byte {offset + error.start}") from error
+        yield Piece(source, offset, text, starts_document=offset == 0)
+        offset += length
+        rest = block[length:]
+
+
+def _text_of(record: object, column: str, where: str) -> str:
+    if not isinstance(record, dict):
+        raise InputError(f"{where} is not a JSON object")
+    if column not in record:
+        raise InputError(f"{where} has no '{column}'; --column can be {', '.join(record)}")
+    text = record[column]
+    if not isinstance(text, str):
+        raise InputError(f"{where}: '{column}' holds {type(text).__name__}, not text")
+    return text
+
+
+def _jsonl_pieces(
+    file: BufferedIOBase, path: Path, source: int, offset: int, column: str
+) -> Iterator[Piece]:
+    for line in file:
+        if line.strip():
+            where = f"the line at byte {offset} of {path}"
+            with blaming_input(f"parse {where}"):
+                record = json.loads(line)
+            yield Piece(source, offset, _text_of(record, column, where), starts_document=True)
+        offset += len(line)
+
+
+def file_pieces(paths: Sequence[Path], column: str, start: Position) -> Iterator[Piece]:
+    """A plain file is one document, and a .jsonl file has one a line."""
+    for source in range(start.source, len(paths)):
+        path = paths[source]
+        offset = start.offset if source == start.source else 0
+        decompress = DECOMPRESSORS.get(path.suffix)
+        inner_name = path.stem if decompress else path.name
+        with (
+            blaming_input(f"read {path}"),
+            decompress(path) if decompress else path.open("rb") as file,
+        ):
+            if offset:
+                file.seek(offset)
+            if inner_name.endswith(".jsonl"):
+                yield from _jsonl_pieces(file, path, source, offset, column)
+            else:
+                yield from _plain_pieces(file, path, source, offset)
+
+
+def _open_dataset(name: str, config: str | None, split: str) -> Any:
+    import datasets
+
+    datasets.disable_progress_bars()
+    if Path(name, "state.json").is_file():
+        return datasets.load_from_disk(name).to_iterable_dataset()
+    if Path(name, "dataset_dict.json").is_file():
+        splits = datasets.load_from_disk(name)
+        if split not in splits:
+            raise InputError(f"{name} has no split '{split}'; --split can be {', '.join(splits)}")
+        return splits[split].to_iterable_dataset()
+    return datasets.load_dataset(name, config, split=split, streaming=True)
+
+
+def dataset_pieces(
+    name: str, config: str | None, split: str, column: str, start: Position
+) -> Iterator[Piece]:
+    """Stream a Hugging Face dataset, which has one document a row."""
+    with blaming_input(f"read dataset {name}"):
+        records = _open_dataset(name, config, split).skip(start.offset)
+        for row, record in enumerate(records, start.offset):
+            text = _text_of(record, column, f"row {row} of {name}")
+            yield Piece(0, row, text, starts_document=True)
