@@ -1,0 +1,80 @@
+"""Importing the peers' training code without their logging, plotting and dataset packages.
+
+A benchmark machine then needs only the peers' own wheels, and each process starts sooner.
+"""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# Imported at the top of SAELens's and TransformerLens's modules, and unused by a training step.
+UNUSED_BY_SAELENS = (
+    "wandb",
+    "datasets",
+    "datasets.arrow_dataset",
+    "datasets.iterable_dataset",
+    "datasets.load",
+)
+
+
+class _Placeholder(ModuleType):
+    def __getattr__(self, name: str) -> type:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return type(name, (), {})
+
+
+@contextmanager
+def _placeholders(names: tuple[str, ...]) -> Iterator[None]:
+    absent = [name for name in names if name not in sys.modules]
+    for name in absent:
+        sys.modules[name] = _Placeholder(name)
+        sys.modules[name].__spec__ = ModuleSpec(name, None)
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
+def _package_without_init(name: str) -> Any:
+    if name not in sys.modules:
+        spec = importlib.util.find_spec(name)
+        if spec is None:
+            raise ModuleNotFoundError(f"No module named '{name}'")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+    return sys.modules[name]
+
+
+def import_sparsify(device: str) -> Any:
+    """Return sparsify.sparse_coder."""
+    if device == "cpu":
+        # It takes the Triton decoder whenever Triton is installed, even for CPU tensors.
+        os.environ["SPARSIFY_DISABLE_TRITON"] = "1"
+    _package_without_init("sparsify")
+    return importlib.import_module("sparsify.sparse_coder")
+
+
+def import_saelens() -> tuple[Any, Any]:
+    """Return sae_lens.saes.topk_sae and sae_lens.training.sae_trainer."""
+    sae_lens = _package_without_init("sae_lens")
+    sae_lens.__version__ = importlib.metadata.version("sae-lens")
+    sae_lens.logger = logging.getLogger("sae_lens")
+    transformer_lens = _package_without_init("transformer_lens")
+    with _placeholders(UNUSED_BY_SAELENS):
+        # First, as in its __init__: any other order is a circular import.
+        importlib.import_module("transformer_lens.conversion_utils")
+        root_module = importlib.import_module("transformer_lens.HookedRootModule")
+        transformer_lens.HookedRootModule = root_module.HookedRootModule
+        return (
+            importlib.import_module("sae_lens.saes.topk_sae"),
+            importlib.import_module("sae_lens.training.sae_trainer"),
+        )

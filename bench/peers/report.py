@@ -1,0 +1,91 @@
+"""Results as tables and as JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from peers.cases import OURS, Failure, Measurement, Result
+
+COLUMNS = "  {:<10}{:<10}{:>10}{:>11}{:>10}{:>8}"
+
+
+def title(result: Result) -> str:
+    case = result.case
+    return case.shape_name + (f", {case.dead_share * 100:g}% dead" if case.dead_share else "")
+
+
+def _rows(results: Sequence[Result]) -> Iterator[str]:
+    ours = {
+        result.case.precision: result.outcome.ms_per_step
+        for result in results
+        if result.trainer == OURS and isinstance(result.outcome, Measurement)
+    }
+    yield COLUMNS.format("trainer", "precision", "ms a step", "times ours", "peak GiB", "FVU")
+    for result in results:
+        outcome, precision = result.outcome, result.case.precision
+        if isinstance(outcome, Failure):
+            yield f"  {result.trainer:<10}{precision:<10}failed: {outcome.error}"
+            continue
+        yield COLUMNS.format(
+            result.trainer,
+            precision,
+            f"{outcome.ms_per_step:.2f}",
+            f"{outcome.ms_per_step / ours[precision]:.2f}" if precision in ours else "-",
+            f"{outcome.peak_bytes / 2**30:.2f}",
+            "-" if outcome.fvu is None else f"{outcome.fvu:.4f}",
+        )
+
+
+def _summary(results: Sequence[Result]) -> Iterator[str]:
+    measured = [(r, r.outcome) for r in results if isinstance(r.outcome, Measurement)]
+    peers = [
+        (outcome.ms_per_step, f"{result.trainer}, {result.case.precision}")
+        for result, outcome in measured
+        if result.trainer != OURS
+    ]
+    for result, outcome in measured:
+        if result.trainer != OURS:
+            continue
+        name = f"  {OURS} in {result.case.precision}"
+        if peers:
+            fastest_ms, fastest = min(peers)
+            ratio = fastest_ms / outcome.ms_per_step
+            yield f"{name}: {ratio:.2f} times the speed of the fastest peer ({fastest})"
+        if outcome.stages:
+            stages = ", ".join(f"{stage} {ms:.3f}" for stage, ms in outcome.stages.items())
+            yield f"{name}, ms by stage: {stages}"
+
+
+def tables(results: Sequence[Result]) -> str:
+    """One table for each shape and dead share, then the versions that were measured."""
+    groups: dict[str, list[Result]] = {}
+    environment: dict[str, str] = {}
+    for result in results:
+        groups.setdefault(title(result), []).append(result)
+        if isinstance(result.outcome, Measurement):
+            environment |= result.outcome.environment
+    lines = []
+    for name, group in groups.items():
+        case, shape = group[0].case, group[0].case.shape
+        sizes = f"d {shape.width:,}, {shape.latents:,} latents, k {shape.k}, batch {shape.batch:,}"
+        device = f"cpu, {case.threads} threads" if case.device == "cpu" else case.device
+        lines += [f"{name}: {sizes}; {device}", *_rows(group), *_summary(group), ""]
+    lines.append(", ".join(f"{name} {value}" for name, value in environment.items()))
+    return "\n".join(lines).rstrip()
+
+
+def to_json(results: Sequence[Result]) -> str:
+    records = [
+        {
+            "trainer": result.trainer,
+            "shape": result.case.shape_name,
+            **asdict(result.case.shape),
+            "dead": result.case.dead_share,
+            "device": result.case.device,
+            "precision": result.case.precision,
+            "threads": result.case.threads,
+            **asdict(result.outcome),
+        }
+        for result in results
+    ]
+    return json.dumps(records, indent=2) + "\n"

@@ -1,0 +1,119 @@
+"""Times one peer in a process of its own: `python -m peers.worker PEER CASE_JSON...`.
+
+Prints a JSON line for each case, and stops at the first that fails, since a failed CUDA call
+can spoil the process.
+"""
+
+import gc
+import importlib
+import importlib.metadata
+import json
+import math
+import os
+import re
+import sys
+import time
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from peers.cases import PEER_MODULES, TIMED_STEPS, WARMUP_STEPS, Case, Failure, Measurement
+
+
+def _resident_bytes(field: str) -> int:
+    kibibytes = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes[0]) * 1024
+
+
+def _reset_peak(device: str) -> int:
+    """Return the bytes in use now."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        return torch.cuda.memory_allocated()
+    Path("/proc/self/clear_refs").write_text("5")
+    return _resident_bytes("VmRSS")
+
+
+def _peak_bytes(device: str) -> int:
+    return torch.cuda.max_memory_allocated() if device == "cuda" else _resident_bytes("VmHWM")
+
+
+def _seconds_when_idle(device: str) -> float:
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _load_batches(case: Case) -> list[Tensor]:
+    rows, shape = torch.from_numpy(np.load(case.data)), case.shape
+    if rows.ndim != 2 or rows.shape[1] != shape.width or len(rows) < 2 * shape.batch:
+        raise ValueError(f"data of {list(rows.shape)} is not several batches of {shape}")
+    rows = rows[: len(rows) // shape.batch * shape.batch]
+    # Tensors of their own: torch.compile specialises on a view's offset and alignment.
+    return [batch.to(case.device, torch.float32, copy=True) for batch in rows.split(shape.batch)]
+
+
+def _environment(peer: ModuleType, device: str) -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in ("torch", *peer.PACKAGES)}
+    return versions | ({"gpu": torch.cuda.get_device_name()} if device == "cuda" else {})
+
+
+def measure(peer: ModuleType, case: Case) -> Measurement:
+    torch.set_num_threads(case.threads)
+    torch.manual_seed(0)
+    peer.load(case.device)
+    gc.collect()
+    torch.cuda.empty_cache()
+    batches = _load_batches(case)
+    # Chosen latents stay dead whether they fire or not, so that every step does the same work.
+    dead = (torch.randperm(case.shape.latents) < case.dead_latents).to(case.device)
+
+    bytes_before = _reset_peak(case.device)
+    step = peer.make_step(case, batches[0], dead)
+    warmup, timed = WARMUP_STEPS[case.device], TIMED_STEPS[case.device]
+    for index in range(warmup):
+        step(batches[index % len(batches)])
+    _reset_peak(case.device)  # compiling and tuning take memory that training does not
+    started = _seconds_when_idle(case.device)
+    for index in range(warmup, warmup + timed):
+        rows = batches[index % len(batches)]
+        reconstruction = step(rows)
+    seconds = _seconds_when_idle(case.device) - started
+    peak_bytes = _peak_bytes(case.device) - bytes_before
+
+    fvu = float((rows - reconstruction).square().sum() / (rows - rows.mean(0)).square().sum())
+    return Measurement(
+        ms_per_step=1000 * seconds / timed,
+        peak_bytes=peak_bytes,
+        fvu=fvu if math.isfinite(fvu) else None,
+        environment=_environment(peer, case.device),
+    )
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate" in str(error):
+        return "out of memory"
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
+def main(peer_name: str, *cases: str) -> None:
+    with os.fdopen(os.dup(1), "w") as results:
+        os.dup2(2, 1)  # the peers print as they load
+        for case in cases:
+            try:
+                peer = importlib.import_module(PEER_MODULES[peer_name])
+                measurement = measure(peer, Case(**json.loads(case)))
+            except Exception as error:
+                traceback.print_exc()
+                print(json.dumps(asdict(Failure(_describe(error)))), file=results)
+                return
+            print(json.dumps(asdict(measurement)), file=results, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,94 @@
+#!/usr/bin/env python3
+"""Time saetape's TopK training step beside its PyTorch peers, on the same data in one run.
+
+The status is 1 if saetape itself failed. A peer's failure is only reported in the table.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from peers import report
+from peers.cases import OURS, PEER_MODULES, PRECISIONS, SHAPES, Case, Failure, Result
+from peers.processes import run_bench_step, time_ours, time_peer
+from peers.usage import Parser, non_negative, positive_integer
+
+DEFAULT_SHAPES = {"cuda": ["small", "large", "wide"], "cpu": ["cpu"]}
+DEFAULT_PROGRAM = Path(__file__).resolve().parents[1] / "build" / "bench_step"
+
+
+def parse_options() -> argparse.Namespace:
+    parser = Parser(description=__doc__)
+    add = parser.add_argument
+    add("--device", choices=PRECISIONS, help="default: cuda if nvidia-smi is installed")
+    add("--shapes", nargs="+", choices=SHAPES, help="default: cpu on a CPU, the others on a GPU")
+    add("--peers", nargs="*", choices=PEER_MODULES, default=[*PEER_MODULES], help="default: all")
+    add("--precision", choices=("f32", "bf16"), help="default: both on a CPU, bf16 on a GPU")
+    add("--dead", nargs="+", type=non_negative, default=[0.0], help="dead shares (default: 0)")
+    add("--threads", type=positive_integer, help="default: all that this process may use")
+    add("--bench-step", type=Path, default=DEFAULT_PROGRAM, help="default: build/bench_step")
+    add("--timeout", type=positive_integer, default=600, help="seconds a case (default: 600)")
+    add("--json", type=Path, metavar="FILE", help="also write the results here, as they come")
+    add("--verbose", action="store_true", help="show the peers' own output and tracebacks")
+    options = parser.parse_args()
+
+    options.device = options.device or ("cuda" if shutil.which("nvidia-smi") else "cpu")
+    options.shapes = options.shapes or DEFAULT_SHAPES[options.device]
+    options.threads = options.threads or len(os.sched_getaffinity(0))
+    if options.precision not in (None, *PRECISIONS[options.device]):
+        parser.error(f"the peers have no {options.precision} mode on {options.device}")
+    if max(options.dead) >= 1:
+        parser.error(f"--dead takes shares below 1, not {max(options.dead):g}")
+    if not options.bench_step.is_file() or not os.access(options.bench_step, os.X_OK):
+        parser.error(f"{options.bench_step} is not a program: build it, or give --bench-step")
+    if options.json:
+        try:
+            options.json.open("a").close()
+        except OSError as error:
+            parser.error(f"cannot write {options.json}: {error.strerror}")
+    return options
+
+
+def make_cases(options: argparse.Namespace, scratch: Path) -> Iterator[Case]:
+    precisions = [options.precision] if options.precision else PRECISIONS[options.device]
+    for shape in options.shapes:
+        data = str(scratch / f"{shape}.npy")
+        arguments = ["--shape", shape, "--write-data", data]
+        outcome = run_bench_step(options.bench_step, arguments, options.timeout)
+        if isinstance(outcome, Failure):
+            sys.exit(f"step.py: bench_step wrote no data for shape {shape}: {outcome.error}")
+        for dead, precision in product(options.dead, precisions):
+            yield Case(shape, dead, options.device, precision, options.threads, data)
+
+
+def run(options: argparse.Namespace) -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as scratch:
+        cases = list(make_cases(options, Path(scratch)))
+        for case in cases:
+            yield time_ours(options.bench_step, case, options.timeout)
+        for peer in options.peers:
+            yield from time_peer(peer, cases, options.timeout, options.verbose)
+
+
+def main() -> int:
+    options = parse_options()
+    results = []
+    for result in run(options):
+        results.append(result)
+        outcome = result.outcome
+        brief = outcome.error if isinstance(outcome, Failure) else f"{outcome.ms_per_step:.2f} ms"
+        name = f"{result.trainer}, {report.title(result)}, {result.case.precision}"
+        print(f"{name}: {brief}", file=sys.stderr)
+        if options.json:
+            options.json.write_text(report.to_json(results))
+    print(report.tables(results))
+    return int(any(r.trainer == OURS and isinstance(r.outcome, Failure) for r in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,38 @@
+"""bench/step.py's bookkeeping, with a script in the place of bench_step."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+STEP = Path(__file__).parents[2] / "bench" / "step.py"
+# Its data has the wrong width, which fails every peer, and it crashes in f32.
+BENCH_STEP = f"""#!{sys.executable}
+import json, os, sys, numpy
+options = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+assert "OPENBLAS_CORETYPE" not in os.environ
+if "--write-data" in options:
+    numpy.save(options["--write-data"], numpy.ones((4, 3), "f4"))
+elif options["--precision"] == "f32":
+    sys.exit("no f32 today")
+else:
+    print(json.dumps(dict(ms_per_step=2.5, peak_bytes=2**29, fvu=0.25, stages=dict(adam=1.5))))
+"""
+
+
+def test_failures_are_reported_and_the_run_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    program, results = tmp_path / "bench_step", tmp_path / "results.json"
+    program.write_text(BENCH_STEP)
+    program.chmod(0o755)
+    options = ["--device", "cpu", "--peers", "compiled", "--bench-step", program, "--json", results]
+    done = subprocess.run([sys.executable, STEP, *options], capture_output=True, text=True)
+
+    assert done.returncode == 1
+    table = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    assert "saetape f32 failed: no f32 today" in table
+    assert "saetape bf16 2.50 1.00 0.50 0.2500" in table
+    assert "saetape in bf16, ms by stage: adam 1.500" in table
+    peers = [record for record in json.loads(results.read_text()) if record["trainer"] != "saetape"]
+    assert [record["precision"] for record in peers] == ["f32", "bf16"]
+    assert all("not several batches" in record["error"] for record in peers)
