@@ -74,7 +74,12 @@ def import_saelens() -> tuple[Any, Any]:
         importlib.import_module("transformer_lens.conversion_utils")
         root_module = importlib.import_module("transformer_lens.HookedRootModule")
         transformer_lens.HookedRootModule = root_module.HookedRootModule
-        return (
-            importlib.import_module("sae_lens.saes.topk_sae"),
-            importlib.import_module("sae_lens.training.sae_trainer"),
+        topk = importlib.import_module("sae_lens.saes.topk_sae")
+        training = importlib.import_module("sae_lens.training.sae_trainer")
+    registry = importlib.import_module("sae_lens.registry")
+    if "topk" not in registry.SAE_CLASS_REGISTRY:  # the skipped __init__ fills this
+        registry.register_sae_class("topk", topk.TopKSAE, topk.TopKSAEConfig)
+        registry.register_sae_training_class(
+            "topk", topk.TopKTrainingSAE, topk.TopKTrainingSAEConfig
         )
+    return topk, training

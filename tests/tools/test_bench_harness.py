@@ -1,9 +1,11 @@
-"""bench/step.py's bookkeeping, with a script in the place of bench_step."""
+"""bench/step.py's bookkeeping, with a script in the place of bench_step, and its peers."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 STEP = Path(__file__).parents[2] / "bench" / "step.py"
 # Its data has the wrong width, which fails every peer, and it crashes in f32.
@@ -36,3 +38,26 @@ def test_failures_are_reported_and_the_run_goes_on(tmp_path, monkeypatch):
     peers = [record for record in json.loads(results.read_text()) if record["trainer"] != "saetape"]
     assert [record["precision"] for record in peers] == ["f32", "bf16"]
     assert all("not several batches" in record["error"] for record in peers)
+
+
+TINY_RUN = """
+import functools, importlib, sys, numpy, torch
+from peers import cases, worker
+torch.compile = functools.partial(torch.compile, backend="aot_eager")  # traces, but builds no C++
+cases.SHAPES["tiny"] = cases.Shape(width=16, latents=64, k=4, batch=32)
+rng = numpy.random.default_rng(0)
+numpy.save(sys.argv[2], rng.normal(size=(128, 2)) @ rng.normal(size=(2, 16)))
+peer = importlib.import_module(cases.PEER_MODULES[sys.argv[1]])
+for steps in (0, 300):
+    cases.WARMUP_STEPS["cpu"] = steps
+    print(worker.measure(peer, cases.Case("tiny", 0.1, "cpu", "f32", 1, sys.argv[2])).fvu)
+"""
+
+
+@pytest.mark.parametrize("peer", ["sparsify", "saelens", "compiled"])
+def test_each_peer_learns(peer, tmp_path):
+    # In a process of its own, as in the benchmark: there the peers' __init__ never runs.
+    command = [sys.executable, "-c", TINY_RUN, peer, tmp_path / "rows.npy"]
+    output = subprocess.check_output(command, cwd=STEP.parent, text=True)
+    untrained, trained = map(float, output.splitlines()[-2:])
+    assert trained < untrained / 2

@@ -57,7 +57,7 @@ class HookedModel:
 
     def _forward(self, tokens: Tensor, kept: Tensor) -> dict[str, Tensor]:
         self._kept, self._captured = kept, {}
-        with torch.inference_mode(), suppress(_AllCaptured):
+        with torch.no_grad(), suppress(_AllCaptured):
             self._model(input_ids=tokens)
         return {name: self._captured[name] for name in self._tensor_names}
 
