@@ -110,10 +110,11 @@ SAET_API void saet_add_grad(saet_call *call, int index, saet_tensor term);
 /* The factored term "row ids[i] += coefs[i] * source[rows[i]]". */
 typedef struct {
     size_t size;
-    saet_tensor ids;    /* i32 or i64, of any shape */
-    saet_tensor source; /* [n, width] for a [D, width] input, or [n] for a [D] input */
-    saet_tensor coefs;  /* one for each id; null means 1 */
-    saet_tensor rows;   /* one for each id; null means that the ids fall evenly to the n rows */
+    saet_tensor ids;     /* i32 or i64, of any shape */
+    saet_tensor source;  /* [n, width] for a [D, width] input, or [n] for a [D] input */
+    saet_tensor coefs;   /* one for each id; null means 1 */
+    saet_tensor rows;    /* one for each id; null means that the ids fall evenly to the n rows */
+    int64_t start, stop; /* only the ids in [start, stop) count; a stop of 0 means all */
 } saet_row_term;
 #define SAET_ROW_TERM(...) SAET_OPTIONS(saet_row_term, __VA_ARGS__)
 /* Adds a factored term to an input's gradient. */

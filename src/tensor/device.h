@@ -11,6 +11,7 @@ SAET_BEGIN_DECLS
 typedef struct device device;
 typedef struct row_sum row_sum;
 typedef struct id_sort id_sort;
+typedef struct term_plan term_plan;
 
 /* dst[i] = scale * src[ids[i]], converted to dst's dtype. Both are row-major [rows, width]. The
    ids are i32 on the same device, and the caller vouches for their range. */
@@ -26,18 +27,21 @@ typedef struct {
 typedef struct {
     void (*close)(device *d);
     int64_t (*available_bytes)(device *d);
+    bool (*can_reach)(device *d, const void *data);
     void (*wait)(saet_ctx *c, device *d);
+    /* Runs an op's kernel with this device current, and records a launch that failed. */
+    void (*run)(saet_ctx *c, device *d, saet_op_fn kernel, saet_call *call);
 
     /* dst = src, or dst += src, for equal shapes with any strides and dtypes. */
     void (*copy)(saet_ctx *c, device *d, const saet_array *dst, const saet_array *src, bool add);
     void (*fill)(saet_ctx *c, device *d, const saet_array *dst, double value);
     void (*copy_rows)(saet_ctx *c, device *d, const row_copy *copy);
-    /* Reports FAULT_NOT_FINITE if a row-major array holds a NaN, or unless `nan_only` an infinity.
-     */
+    /* Reports a NaN in any of the row-major float arrays, and an infinity unless `nan_only`. */
     void (*check_finite)(saet_ctx *c, device *d, const saet_array *arrays, int count, bool nan_only,
                          fault_site site);
     void (*sort_ids)(saet_ctx *c, device *d, const saet_array *ids, const id_sort *sort,
                      fault_site site);
+    void (*plan_term)(saet_ctx *c, device *d, const term_plan *plan);
     /* Writes every row of the sum into the row-major `dst`. */
     void (*sum_rows)(saet_ctx *c, device *d, const saet_array *dst, const row_sum *sum);
 
@@ -56,7 +60,7 @@ typedef struct {
 struct device {
     const device_interface *interface;
     saet_device tag;
-    char name[16];
+    char name[24];
     char description[128];
     bool has_bf16_products;
     pool *memory; /* ordered by `stream`: a block given back may still be in use by queued work */

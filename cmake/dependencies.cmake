@@ -1,0 +1,32 @@
+# Finds what the library needs, and gathers it in the target saetape_dependencies.
+
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(SAETAPE_JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(SAETAPE_LIBZIP REQUIRED IMPORTED_TARGET libzip)
+find_path(SAETAPE_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
+
+# OpenBLAS's OpenMP build shares our threads. Debian keeps each build in a folder of its own.
+find_library(SAETAPE_OPENBLAS_LIBRARY openblas PATH_SUFFIXES openblas-openmp REQUIRED)
+find_path(SAETAPE_OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas-openmp openblas REQUIRED)
+
+add_library(saetape_dependencies INTERFACE)
+target_include_directories(saetape_dependencies SYSTEM INTERFACE ${SAETAPE_DLPACK_INCLUDE}
+                           ${SAETAPE_OPENBLAS_INCLUDE})
+target_link_libraries(saetape_dependencies INTERFACE OpenMP::OpenMP_C Threads::Threads m
+                      PkgConfig::SAETAPE_JANSSON PkgConfig::SAETAPE_LIBZIP ${SAETAPE_OPENBLAS_LIBRARY})
+
+# oneDNN's own CMake package can abort the configuration, so look for its files.
+if(SAETAPE_ONEDNN)
+  find_library(SAETAPE_ONEDNN_LIBRARY dnnl)
+  find_path(SAETAPE_ONEDNN_INCLUDE oneapi/dnnl/dnnl.h)
+endif()
+if(SAETAPE_ONEDNN AND SAETAPE_ONEDNN_LIBRARY AND SAETAPE_ONEDNN_INCLUDE)
+  target_compile_definitions(saetape_dependencies INTERFACE SAETAPE_ONEDNN)
+  target_include_directories(saetape_dependencies SYSTEM INTERFACE ${SAETAPE_ONEDNN_INCLUDE})
+  target_link_libraries(saetape_dependencies INTERFACE ${SAETAPE_ONEDNN_LIBRARY})
+  message(STATUS "saetape: CPU products use oneDNN and OpenBLAS")
+else()
+  message(STATUS "saetape: CPU products use OpenBLAS alone, so bf16 is no faster than f32 there")
+endif()

@@ -1,0 +1,57 @@
+# The library. Its objects are kept apart, so that the tests can reach what it does not export.
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
+set(cuda_sources)
+if(SAETAPE_HAS_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
+endif()
+
+set(SAETAPE_OBJECTS)
+function(saetape_add_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  saetape_apply_flags(${name})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden
+                                           CUDA_VISIBILITY_PRESET hidden)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${name} PRIVATE SAETAPE_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${name} PRIVATE saetape_dependencies)
+  set(SAETAPE_OBJECTS ${SAETAPE_OBJECTS} $<TARGET_OBJECTS:${name}> PARENT_SCOPE)
+endfunction()
+
+saetape_add_objects(saetape_objects ${sources} ${cuda_sources})
+
+# Files with CPU kernels are compiled again for each variant: see src/tensor/cpu.h.
+set(kernel_sources)
+foreach(source IN LISTS sources)
+  file(STRINGS ${source} marker REGEX "^#ifn?def CPU_VARIANT" LIMIT_COUNT 1)
+  if(marker)
+    list(APPEND kernel_sources ${source})
+  endif()
+endforeach()
+foreach(variant f64 portable avx2 avx512)
+  saetape_add_objects(saetape_${variant} ${kernel_sources})
+  target_compile_definitions(saetape_${variant} PRIVATE CPU_VARIANT=${variant}
+                             CPU_REAL=$<IF:$<STREQUAL:${variant},f64>,double,float>)
+endforeach()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c -ffp-contract=fast)
+  target_compile_options(saetape_avx2 PRIVATE ${avx2})
+  target_compile_options(saetape_avx512 PRIVATE ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+                         -mprefer-vector-width=512)
+endif()
+
+function(saetape_link_objects target)
+  target_sources(${target} PRIVATE ${SAETAPE_OBJECTS})
+  target_link_libraries(${target} PRIVATE saetape_dependencies)
+  if(SAETAPE_HAS_CUDA)
+    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CUDA)
+  endif()
+endfunction()
+
+add_library(saetape SHARED)
+add_library(saetape::saetape ALIAS saetape)
+saetape_apply_flags(saetape)
+saetape_link_objects(saetape)
+target_include_directories(saetape PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_options(saetape PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+set_target_properties(saetape PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

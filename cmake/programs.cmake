@@ -1,0 +1,22 @@
+# The programs. They see the public headers only.
+
+function(saetape_add_program name)
+  add_executable(${name} ${ARGN})
+  saetape_apply_flags(${name})
+  target_link_libraries(${name} PRIVATE saetape m)
+  set_target_properties(${name} PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+endfunction()
+
+file(GLOB one_file_programs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.c)
+foreach(source IN LISTS one_file_programs)
+  get_filename_component(name ${source} NAME_WE)
+  saetape_add_program(${name} ${source})
+endforeach()
+
+file(GLOB train_sae_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/train_sae/*.c)
+file(GLOB json_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/json/*.c)
+if(train_sae_sources)
+  saetape_add_program(train_sae ${train_sae_sources} ${json_sources})
+  target_include_directories(train_sae PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(train_sae PRIVATE PkgConfig::SAETAPE_JANSSON)
+endif()

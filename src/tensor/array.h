@@ -1,0 +1,85 @@
+/* Shapes and strides. */
+#ifndef SAETAPE_TENSOR_ARRAY_H
+#define SAETAPE_TENSOR_ARRAY_H
+
+#include "tensor/scalar.h"
+
+SAET_BEGIN_DECLS
+
+/* Returned by value, so that `saet_shape_text(shape).text` can go straight into a message. */
+typedef struct {
+    char text[224];
+} short_text;
+
+/* "[2,3]" */
+short_text saet_shape_text(saet_shape shape);
+/* "f32[2,3]" */
+short_text saet_array_text(const saet_array *a);
+
+/* False after an error for a bad rank, a negative size, or a count that overflows. */
+bool saet_check_shape(saet_ctx *c, saet_shape shape);
+bool saet_check_dtype(saet_ctx *c, saet_dtype dtype);
+/* `axis` counted from the start, or -1 after an error. */
+int saet_check_axis(saet_ctx *c, int axis, int rank);
+
+bool saet_same_shape(saet_shape a, saet_shape b);
+/* The product of the sizes of axes [first, last). */
+int64_t saet_shape_product(saet_shape shape, int first, int last);
+saet_shape saet_without_axis(saet_shape shape, int axis);
+/* Widens `shape` so that `other` broadcasts to it too. False if they do not fit. */
+bool saet_broadcast_shapes(saet_shape *shape, saet_shape other);
+
+/* A row-major array. */
+saet_array saet_array_over(void *data, saet_shape shape, saet_dtype dtype, saet_device device);
+/* `a` repeated to a shape that it broadcasts to. */
+saet_array saet_array_broadcast(const saet_array *a, saet_shape shape);
+bool saet_is_row_major(const saet_array *a);
+/* True if some elements share their memory, as a broadcast's do. */
+bool saet_repeats_elements(const saet_array *a);
+/* Elements from the first to just past the last, gaps included. */
+int64_t saet_array_span(const saet_array *a);
+bool saet_arrays_overlap(const saet_array *a, const saet_array *b);
+
+static inline int64_t last_dim(const saet_array *a) {
+    return a->shape.dims[a->shape.rank - 1];
+}
+/* The rows of an array [..., width]. */
+static inline int64_t leading_count(const saet_array *a) {
+    return saet_shape_product(a->shape, 0, a->shape.rank - 1);
+}
+/* The width of an array [rows, ...]. */
+static inline int64_t trailing_count(const saet_array *a) {
+    return saet_shape_product(a->shape, 1, a->shape.rank);
+}
+
+enum { MAX_OPERANDS = 5 };
+
+/* A walk over several arrays at once, with as few axes as their strides allow. */
+typedef struct {
+    int rank; /* at least 1 */
+    int64_t count;
+    int64_t dims[SAET_MAX_RANK];
+    struct {
+        void *data; /* NULL for an operand that is absent */
+        saet_dtype dtype;
+        int64_t strides[SAET_MAX_RANK];
+    } operands[MAX_OPERANDS];
+} array_walk;
+
+/* Each array is broadcast to `shape`. */
+array_walk saet_array_walk(saet_shape shape, const saet_array *arrays, int count);
+
+/* Where an operand holds the walk's element number `index`. */
+SHARED_INLINE int64_t walk_offset(const array_walk *walk, int operand, int64_t index) {
+    const int64_t *strides = walk->operands[operand].strides;
+    int64_t offset = 0;
+    for (int axis = walk->rank - 1; axis > 0; axis--) {
+        int64_t outer = index / walk->dims[axis];
+        offset += (index - outer * walk->dims[axis]) * strides[axis];
+        index = outer;
+    }
+    return offset + index * strides[0];
+}
+
+SAET_END_DECLS
+#endif

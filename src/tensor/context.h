@@ -1,0 +1,69 @@
+/* Inside the context. */
+#ifndef SAETAPE_TENSOR_CONTEXT_H
+#define SAETAPE_TENSOR_CONTEXT_H
+
+#include "tensor/device.h"
+
+SAET_BEGIN_DECLS
+
+enum { MAX_DEVICES = 65 };
+
+typedef struct tensor tensor;
+typedef struct storage storage;
+typedef struct object object;
+typedef struct tape tape;
+
+/* How this layer calls up to the tape, of which it knows nothing else. */
+typedef struct {
+    void (*before_write)(saet_ctx *c, storage *s);
+    void (*free_gradient)(saet_ctx *c, tensor *t);
+    void (*describe_running_op)(saet_ctx *c, char *text, size_t bytes);
+    void (*free_tape)(saet_ctx *c);
+} tape_hooks;
+
+typedef struct {
+    tensor **slots;
+    uint32_t count, capacity;
+    tensor *unused;           /* slots to use again */
+    tensor *newest_temporary; /* the end of a list in order of birth */
+    uint64_t clock;           /* gives generations and scope marks */
+} tensor_table;
+
+struct saet_ctx {
+    saet_status status;
+    char error[1024];
+    uint32_t id; /* tells this context's handles from another's */
+    int threads;
+    saet_isa isa;
+    saet_precision precision;
+    device *devices[MAX_DEVICES]; /* by tag; NULL until used */
+    tensor_table tensors;
+    object *newest_object;
+    tape *tape;
+    const tape_hooks *hooks; /* NULL until the tape is used */
+    uint64_t epoch;          /* counts the tape's resets */
+    int64_t *steps; /* the count of the optimiser in use, so that a fault can name its step */
+};
+
+/* Unlike saet_ok, this does not poll the GPUs. */
+static inline bool failed(const saet_ctx *c) {
+    return !c || c->status != SAET_OK;
+}
+
+/* Copies the caller's size-prefixed struct, which may be NULL, older or newer, over the defaults in
+   `ours`. Returns false after an error. */
+bool saet_read_options(saet_ctx *c, void *ours, size_t our_size, const void *theirs,
+                       const char *type);
+
+/* Makes room for one more element in a growing array. Returns the array, or NULL after an error. */
+void *saet_grow(saet_ctx *c, void *array, int64_t count, int64_t *capacity, size_t element_bytes);
+
+/* The context's one object of a type, made on first use: a cache, or a library's handle. */
+void *saet_singleton(saet_ctx *c, const saet_object_type *type, size_t bytes);
+void saet_free_all_objects(saet_ctx *c);
+void saet_close_devices(saet_ctx *c);
+/* The instruction set to use when `wanted` is asked for. */
+saet_isa saet_choose_isa(saet_ctx *c, saet_isa wanted);
+
+SAET_END_DECLS
+#endif

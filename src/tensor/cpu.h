@@ -1,0 +1,203 @@
+/* Writing CPU kernels.
+
+   A kernel's arithmetic is written once, in the type `real`, in the part of its file that stands
+   under `#ifdef CPU_VARIANT`. The build compiles that part four times: with real as double, and
+   with real as float for the portable, AVX2 and AVX-512 instruction sets. CPU_PICK chooses among
+   them at run time. bf16 and f16 pass through floats a chunk at a time. */
+#ifndef SAETAPE_TENSOR_CPU_H
+#define SAETAPE_TENSOR_CPU_H
+
+#include "tensor/tensor.h"
+
+#define CPU_DECLARE(name, ...)                                                                     \
+    void saet_##name##_f64(__VA_ARGS__);                                                           \
+    void saet_##name##_portable(__VA_ARGS__);                                                      \
+    void saet_##name##_avx2(__VA_ARGS__);                                                          \
+    void saet_##name##_avx512(__VA_ARGS__)
+
+#define CPU_PICK(c, name, dtype)                                                                   \
+    ((dtype) == SAET_F64           ? saet_##name##_f64                                             \
+     : (c)->isa == SAET_ISA_AVX512 ? saet_##name##_avx512                                          \
+     : (c)->isa == SAET_ISA_AVX2   ? saet_##name##_avx2                                            \
+                                   : saet_##name##_portable)
+
+#define PRAGMA(...) _Pragma(#__VA_ARGS__)
+
+/* Waking threads costs about as much as 30,000 simple operations. */
+static inline int threads_for(const saet_ctx *c, int64_t operations) {
+    return operations < 32768 ? 1 : c->threads;
+}
+
+/* Shares the next loop among the threads: in equal parts, or as they come free. */
+#define PARALLEL_FOR(c, operations) PRAGMA(omp parallel for schedule(static) num_threads(threads_for(c, operations)))
+#define PARALLEL_FOR_UNEVEN(c, operations, grain) PRAGMA(omp parallel for schedule(dynamic, grain) num_threads(threads_for(c, operations)))
+
+#ifdef CPU_VARIANT
+
+#include <omp.h>
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
+#define CPU_JOIN(name, variant) saet_##name##_##variant
+#define CPU_NAME(name, variant) CPU_JOIN(name, variant)
+/* Defines this variant of a function that the other part of the file names in CPU_DECLARE. */
+#define CPU_FUNCTION(name, ...)                                                                    \
+    void CPU_NAME(name, CPU_VARIANT)(__VA_ARGS__);                                                 \
+    void CPU_NAME(name, CPU_VARIANT)(__VA_ARGS__)
+
+#define VECTORIZE PRAGMA(omp simd)
+#define VECTORIZE_SUM(...) PRAGMA(omp simd reduction(+ : __VA_ARGS__))
+
+typedef CPU_REAL real;
+#define REAL (sizeof(real) == sizeof(double) ? SAET_F64 : SAET_F32)
+
+/* Elements that a kernel handles at once, in buffers on its stack. */
+enum { CHUNK = 1024 };
+
+/* Elements offset, offset + stride, ... of an array. */
+typedef struct {
+    void *data;
+    saet_dtype dtype;
+    int64_t offset, stride;
+} strip;
+
+static inline strip strip_at(const void *data, saet_dtype dtype, int64_t offset) {
+    return (strip){(void *)data, dtype, offset, 1};
+}
+
+static inline strip strip_of(const saet_array *a, int64_t offset) {
+    return strip_at(a->data, a->dtype, offset);
+}
+
+static inline real load_real(const void *data, saet_dtype dtype, int64_t i) {
+    return dtype == REAL ? ((const real *)data)[i] : (real)load_f64(data, dtype, i);
+}
+
+static inline void store_real(void *data, saet_dtype dtype, int64_t i, real value) {
+    if (dtype == REAL)
+        ((real *)data)[i] = value;
+    else
+        store_f64(data, dtype, i, value);
+}
+
+/* Where to put reals that are bound for `s`: in place if they can be, or else in `buffer`. */
+static inline real *reals_for(real *buffer, strip s) {
+    return s.data && s.dtype == REAL && s.stride == 1 ? (real *)s.data + s.offset : buffer;
+}
+
+/* `n` elements as reals: in place if they are, or else converted into `buffer`. */
+static inline const real *load_reals(real *buffer, strip s, int64_t n) {
+    if (s.dtype == REAL && s.stride == 1) return (const real *)s.data + s.offset;
+    const void *from = element_at(s.data, s.dtype, s.offset);
+    int64_t i = 0;
+    if (s.stride == 0) {
+        real value = load_real(from, s.dtype, 0);
+        for (; i < n; i++) buffer[i] = value;
+    } else if (s.stride == 1 && s.dtype == SAET_BF16) {
+        for (; i < n; i++) buffer[i] = bf16_to_f32(((const uint16_t *)from)[i]);
+    }
+#ifdef __F16C__
+    for (; s.stride == 1 && s.dtype == SAET_F16 && i + 8 <= n; i += 8)
+        _mm256_storeu_ps(buffer + i, _mm256_cvtph_ps(_mm_loadu_si128(
+                                         (const __m128i *)((const uint16_t *)from + i))));
+#endif
+    for (; i < n; i++) buffer[i] = load_real(from, s.dtype, i * s.stride);
+    return buffer;
+}
+
+/* Writes `n` reals, unless they are in place already or the array is absent. */
+static inline void store_reals(strip s, const real *values, int64_t n) {
+    if (!s.data) return;
+    void *to = element_at(s.data, s.dtype, s.offset);
+    int64_t i = 0;
+    if (s.stride == 1 && s.dtype == REAL) {
+        if (to != values) memcpy(to, values, (size_t)n * sizeof(real));
+        return;
+    }
+    if (s.stride == 1 && s.dtype == SAET_BF16)
+        for (; i < n; i++) ((uint16_t *)to)[i] = f32_to_bf16((float)values[i]);
+#ifdef __F16C__
+    for (; s.stride == 1 && s.dtype == SAET_F16 && i + 8 <= n; i += 8)
+        _mm_storeu_si128((__m128i *)((uint16_t *)to + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
+#endif
+    for (; i < n; i++) store_real(to, s.dtype, i * s.stride, values[i]);
+}
+
+static inline void fill_reals(real *values, real value, int64_t n) {
+    for (int64_t i = 0; i < n; i++) values[i] = value;
+}
+
+/* sum += coef * s, for at most CHUNK adjacent elements. */
+static inline void add_scaled(real *restrict sum, real coef, strip s, int64_t n) {
+    if (s.dtype == SAET_BF16) {
+        const uint16_t *halves = (const uint16_t *)s.data + s.offset;
+        for (int64_t i = 0; i < n; i++) sum[i] += coef * bf16_to_f32(halves[i]);
+        return;
+    }
+    real buffer[CHUNK];
+    const real *values = load_reals(buffer, s, n);
+    for (int64_t i = 0; i < n; i++) sum[i] += coef * values[i];
+}
+
+/* Keeps several vectors of partial sums, so that one addition need not wait for the last. */
+static inline real dot_reals(const real *a, const real *b, int64_t n) {
+    enum { LANES = 128 / sizeof(real) };
+    real lanes[LANES] = {0}, sum = 0;
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES) {
+        VECTORIZE
+        for (int lane = 0; lane < LANES; lane++) lanes[lane] += a[i + lane] * b[i + lane];
+    }
+    for (; i < n; i++) sum += a[i] * b[i];
+    VECTORIZE_SUM(sum)
+    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    return sum;
+}
+
+/* The inner product of two strips of any length. */
+static inline real dot_strips(strip a, strip b, int64_t n) {
+    real a_buffer[CHUNK], b_buffer[CHUNK], sum = 0;
+    for (int64_t done = 0; done < n;
+         done += CHUNK, a.offset += CHUNK * a.stride, b.offset += CHUNK * b.stride) {
+        int64_t part = min_i64(CHUNK, n - done);
+        sum += dot_reals(load_reals(a_buffer, a, part), load_reals(b_buffer, b, part), part);
+    }
+    return sum;
+}
+
+/* Piece `index` of an array [rows, width], cut into chunks of its rows. */
+typedef struct {
+    int64_t row, column, count;
+} chunk;
+
+static inline int64_t chunk_count(int64_t rows, int64_t width) {
+    return rows * divide_up(width, CHUNK);
+}
+
+static inline chunk chunk_at(int64_t index, int64_t width) {
+    if (width <= CHUNK) return (chunk){index, 0, width};
+    int64_t per_row = divide_up(width, CHUNK), column = index % per_row * CHUNK;
+    return (chunk){index / per_row, column, min_i64(CHUNK, width - column)};
+}
+
+/* The same for a walk, whose last axis gives the rows. */
+static inline int64_t walk_chunk_count(const array_walk *walk) {
+    int64_t width = walk->dims[walk->rank - 1];
+    return walk->count > 0 ? chunk_count(walk->count / width, width) : 0;
+}
+
+static inline chunk walk_chunk_at(const array_walk *walk, int64_t index) {
+    return chunk_at(index, walk->dims[walk->rank - 1]);
+}
+
+static inline strip walk_strip(const array_walk *walk, int operand, chunk at) {
+    int last = walk->rank - 1;
+    return (strip){walk->operands[operand].data, walk->operands[operand].dtype,
+                   walk_offset(walk, operand, at.row * walk->dims[last] + at.column),
+                   walk->operands[operand].strides[last]};
+}
+
+#endif
+#endif

@@ -1,0 +1,52 @@
+/* Results that are kept with a storage until it is written: chiefly the bf16 copy that products
+ * read. */
+#include "tensor/tensor.h"
+
+bool saet_derived_is_current(const saet_ctx *c, const tensor *t, const derived *kept) {
+    /* Outside inputs are often refilled between steps, so trust them for one step only. */
+    bool may_have_changed = t->storage->outside_access && !t->is_param && kept->epoch != c->epoch;
+    return kept->result && kept->version == t->storage->version && !may_have_changed;
+}
+
+bool saet_derived_renew(saet_ctx *c, const tensor *t, derived *kept, int64_t count, size_t bytes) {
+    device *d = c->devices[t->array.device];
+    saet_storage_release(kept->result);
+    *kept = (derived){.result = saet_storage_new(c, d, d->memory, bytes),
+                      .source = t->array.data,
+                      .count = count,
+                      .version = t->storage->version,
+                      .epoch = c->epoch};
+    return kept->result != NULL;
+}
+
+tensor *saet_bf16_copy(saet_ctx *c, tensor *t) {
+    if (!t || failed(c)) return NULL;
+    /* The copy covers the view's whole span, so a transpose or a slice of it finds the same one. */
+    derived *kept = &t->storage->bf16_copy;
+    int64_t span = saet_array_span(&t->array);
+    int64_t start =
+        ((intptr_t)t->array.data - (intptr_t)kept->source) / element_bytes(t->array.dtype);
+    if (!saet_derived_is_current(c, t, kept) || start < 0 || start + span > kept->count) {
+        if (!saet_derived_renew(c, t, kept, span, (size_t)span * sizeof(uint16_t))) return NULL;
+        start = 0;
+        device *d = c->devices[t->array.device];
+        saet_array exact = saet_array_over(t->array.data, SAET_SHAPE(span), t->array.dtype, d->tag);
+        saet_array rounded = saet_array_over(kept->result->data, exact.shape, SAET_BF16, d->tag);
+        saet_storage_settle(c, t->storage);
+        if (span > 0) d->interface->copy(c, d, &rounded, &exact, false);
+    }
+    saet_array view = t->array;
+    view.dtype = SAET_BF16;
+    view.data = (uint16_t *)kept->result->data + start;
+    return saet_tensor_over(c, kept->result, &view);
+}
+
+uint16_t *saet_will_write_with_bf16_copy(saet_ctx *c, tensor *t) {
+    derived *kept = &t->storage->bf16_copy;
+    bool can_update = saet_derived_is_current(c, t, kept) && kept->source == t->array.data &&
+                      kept->count == t->array.count && kept->result->references == 1;
+    saet_storage_will_write(c, t->storage);
+    if (!can_update) return NULL;
+    kept->version = t->storage->version;
+    return kept->result->data;
+}

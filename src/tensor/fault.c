@@ -1,0 +1,36 @@
+#include "tensor/context.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+fault_site saet_fault_site(saet_ctx *c, saet_device tag, const char *where) {
+    const device *d = c->devices[tag];
+    return (fault_site){d->fault_flag, d->fault, c->steps ? *c->steps : 0, where};
+}
+
+void saet_collect_fault(saet_ctx *c, saet_device tag) {
+    const device *d = c->devices[tag];
+    if (failed(c) || !d) return;
+    fault_kind kind = (fault_kind)__atomic_load_n(&d->fault->kind, __ATOMIC_ACQUIRE);
+    if (kind == FAULT_NONE) return;
+    fault_record fault = *d->fault;
+
+    char when[48] = "";
+    if (c->steps) {
+        snprintf(when, sizeof when, " at step %" PRId64, fault.steps + 1);
+        *c->steps = fault.steps; /* the steps queued since then wrote nothing */
+    }
+    c->status =
+        kind == FAULT_BAD_ID || kind == FAULT_BAD_OFFSET ? SAET_ERROR_INDEX : SAET_ERROR_NOT_FINITE;
+    if (kind == FAULT_BAD_ID)
+        snprintf(c->error, sizeof c->error, "%s: id %" PRId64 " is outside [0, %" PRId64 ")%s",
+                 fault.where, fault.value, fault.limit, when);
+    else if (kind == FAULT_BAD_OFFSET)
+        snprintf(c->error, sizeof c->error,
+                 "%s: offsets must rise from 0 to %" PRId64 ", but one is %" PRId64 "%s",
+                 fault.where, fault.limit, fault.value, when);
+    else if (kind == FAULT_NAN)
+        snprintf(c->error, sizeof c->error, "%s holds a NaN%s", fault.where, when);
+    else
+        snprintf(c->error, sizeof c->error, "%s is not finite%s", fault.where, when);
+}

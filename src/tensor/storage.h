@@ -1,0 +1,46 @@
+/* The memory that a tensor and its views share. */
+#ifndef SAETAPE_TENSOR_STORAGE_H
+#define SAETAPE_TENSOR_STORAGE_H
+
+#include "tensor/context.h"
+
+SAET_BEGIN_DECLS
+
+/* Something computed from part of a storage, and kept until that storage is written. */
+typedef struct {
+    storage *result;
+    const void *source; /* the part: `count` elements from here */
+    int64_t count;
+    int64_t parameter;
+    uint64_t version, epoch;
+} derived;
+
+struct storage {
+    int references; /* atomic, since an export may be dropped on another thread */
+    void *data;
+    pool_block *block;            /* NULL for outside memory */
+    void (*release)(void *owner); /* outside memory's deleter */
+    void *owner;
+    bool outside_access; /* others hold a pointer to it */
+    uint64_t version;    /* counts the writes */
+    int term_readers;    /* gradient terms that have yet to read it */
+    device *transfer_device;
+    void *transfer_event; /* a transfer in flight, to wait for before the host touches it */
+    derived bf16_copy, id_sort;
+};
+
+/* NULL after an error. */
+storage *saet_storage_new(saet_ctx *c, device *d, pool *from, size_t bytes);
+storage *saet_storage_over(saet_ctx *c, void *outside_memory);
+storage *saet_storage_retain(storage *s);
+void saet_storage_release(storage *s);
+
+/* Notes that work now queued on `d` reads or writes this host storage. */
+void saet_storage_note_transfer(saet_ctx *c, storage *s, device *d);
+/* Waits for that work, if there is any. */
+void saet_storage_settle(saet_ctx *c, storage *s);
+/* Call before every write. */
+void saet_storage_will_write(saet_ctx *c, storage *s);
+
+SAET_END_DECLS
+#endif

@@ -1,0 +1,32 @@
+# One program holds every suite. A file tests/FOLDER/test_NAME.c is the suite FOLDER/NAME.
+
+pkg_check_modules(SAETAPE_CHECK IMPORTED_TARGET check)
+if(NOT SAETAPE_CHECK_FOUND)
+  message(STATUS "saetape: no tests, since Check was not found")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
+list(FILTER sources EXCLUDE REGEX "/fuzz/[^/]*$")
+add_executable(saetape_tests ${sources})
+saetape_apply_flags(saetape_tests)
+saetape_link_objects(saetape_tests)
+target_link_libraries(saetape_tests PRIVATE PkgConfig::SAETAPE_CHECK)
+target_include_directories(saetape_tests PRIVATE . ../include ../src)
+
+foreach(source IN LISTS sources)
+  if(NOT source MATCHES "/([^/]+)/test_([^/]+)\\.c$")
+    continue()
+  endif()
+  set(suite ${CMAKE_MATCH_1}/${CMAKE_MATCH_2})
+  set(devices cpu)
+  file(STRINGS ${source} runs_on_gpu REGEX "^(DEVICE|CUDA)_(LOOP_)?TEST" LIMIT_COUNT 1)
+  if(runs_on_gpu)
+    list(APPEND devices cuda)
+  endif()
+  foreach(device IN LISTS devices)
+    add_test(NAME ${device}/${suite} COMMAND saetape_tests ${device} ${suite}
+             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${device}/${suite} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${device})
+  endforeach()
+endforeach()
