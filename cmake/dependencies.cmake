@@ -5,6 +5,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SAETAPE_JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(SAETAPE_LIBZIP REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(SAETAPE_ZLIB REQUIRED IMPORTED_TARGET zlib) # for CRC-32; libzip needs it anyway
 find_path(SAETAPE_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
 
 # OpenBLAS's OpenMP build shares our threads. Debian keeps each build in a folder of its own.
@@ -15,7 +16,8 @@ add_library(saetape_dependencies INTERFACE)
 target_include_directories(saetape_dependencies SYSTEM INTERFACE ${SAETAPE_DLPACK_INCLUDE}
                            ${SAETAPE_OPENBLAS_INCLUDE})
 target_link_libraries(saetape_dependencies INTERFACE OpenMP::OpenMP_C Threads::Threads m
-                      PkgConfig::SAETAPE_JANSSON PkgConfig::SAETAPE_LIBZIP ${SAETAPE_OPENBLAS_LIBRARY})
+                      PkgConfig::SAETAPE_JANSSON PkgConfig::SAETAPE_LIBZIP PkgConfig::SAETAPE_ZLIB
+                      ${SAETAPE_OPENBLAS_LIBRARY})
 
 # oneDNN's own CMake package can abort the configuration, so look for its files.
 if(SAETAPE_ONEDNN)
