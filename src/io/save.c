@@ -1,0 +1,116 @@
+/* Saving tensors as safetensors and .npy. */
+#include "io/common.h"
+#include "io/npy.h"
+#include "io/pieces.h"
+#include "io/safetensors.h"
+#include "io/writer.h"
+#include "tensor/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void add_metadata(saet_ctx *c, json_t *header, const saet_save_options *options) {
+    json_t *metadata = json_object();
+    if (options->checksum) saet_json_set(c, metadata, CHECKSUM_KEY, json_string("00000000"));
+    for (const char *const *pair = options->metadata; pair && pair[0]; pair += 2) {
+        if (!pair[1]) {
+            saet_fail(c, SAET_ERROR_ARGUMENT, "the metadata key %s has no value", pair[0]);
+            break;
+        }
+        if (!options->checksum || strcmp(pair[0], CHECKSUM_KEY) != 0)
+            saet_json_set(c, metadata, pair[0], saet_json_string(pair[1]));
+    }
+    if (json_object_size(metadata) > 0)
+        saet_json_set(c, header, SAFETENSORS_METADATA, json_incref(metadata));
+    json_decref(metadata);
+}
+
+static json_t *integer_list(const int64_t *values, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) {
+        if (json_array_append_new(list, json_integer(values[i])) == 0) continue;
+        json_decref(list);
+        return NULL;
+    }
+    return list;
+}
+
+/* Describes a tensor whose data starts at `*offset`, and moves that past it. */
+static void add_tensor(saet_ctx *c, json_t *header, const saet_named_tensor *named,
+                       int64_t *offset) {
+    if (!named->name || json_object_get(header, named->name) ||
+        strcmp(named->name, SAFETENSORS_METADATA) == 0) {
+        saet_fail(c, SAET_ERROR_ARGUMENT, "each tensor to save needs a name of its own, unlike %s",
+                  named->name ? named->name : "NULL");
+        return;
+    }
+    saet_shape shape = saet_shape_of(c, named->tensor);
+    const element *type = saet_element_of_dtype(saet_dtype_of(c, named->tensor));
+    int64_t range[2] = {*offset, *offset + saet_count(c, named->tensor) * type->bytes};
+    json_t *fields = json_object();
+    saet_json_set(c, fields, "dtype", json_string(type->name));
+    saet_json_set(c, fields, "shape", integer_list(shape.dims, shape.rank));
+    saet_json_set(c, fields, "data_offsets", integer_list(range, 2));
+    saet_json_set(c, header, named->name, fields);
+    *offset = range[1];
+}
+
+static void write_header(saet_ctx *c, saet_writer *writer, const saet_named_tensor *tensors,
+                         int count, const saet_save_options *options) {
+    json_t *header = json_object();
+    add_metadata(c, header, options);
+    int64_t offset = 0;
+    for (int i = 0; i < count; i++) add_tensor(c, header, &tensors[i], &offset);
+    char *text = saet_json_dump(c, header);
+    json_decref(header);
+    if (!text) return;
+    size_t length = strlen(text);
+    uint64_t padded = (length + 7) / 8 * 8;
+    saet_writer_write(c, writer, &padded, sizeof padded);
+    saet_writer_write(c, writer, text, length);
+    saet_writer_write(c, writer, "        ", padded - length);
+    free(text);
+}
+
+/* The tensors with the widest elements first, so that each is aligned for readers that map it. */
+static saet_named_tensor *widest_first(saet_ctx *c, const saet_named_tensor *tensors, int count) {
+    saet_named_tensor *sorted = saet_io_zeroed(c, count, sizeof *sorted);
+    int placed = 0;
+    for (size_t bytes = 8; sorted && bytes > 0; bytes /= 2)
+        for (int i = 0; i < count && placed < count; i++)
+            if (saet_dtype_size(saet_dtype_of(c, tensors[i].tensor)) == bytes)
+                sorted[placed++] = tensors[i];
+    return sorted;
+}
+
+void saet_save_safetensors(saet_ctx *c, const char *path, const saet_named_tensor *tensors,
+                           int count, const saet_save_options *given) {
+    saet_save_options options = {0};
+    if (!saet_read_options(c, &options, sizeof options, given, "saet_save_options")) return;
+    if (count < 0 || (count > 0 && !tensors)) {
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the tensors to save are null, or their count negative");
+        return;
+    }
+    saet_named_tensor *sorted = widest_first(c, tensors, count);
+    saet_writer *writer = saet_writer_open(c, path);
+    if (sorted && writer) {
+        write_header(c, writer, sorted, count, &options);
+        for (int i = 0; i < count; i++)
+            saet_pieces_write(c, sorted[i].tensor, &writer->file,
+                              options.finite_only ? sorted[i].name : NULL);
+        char digits[CHECKSUM_DIGITS + 1];
+        if (options.checksum && saet_ok(c) && saet_safetensors_checksum(c, &writer->file, digits))
+            saet_store_write(c, &writer->file, CHECKSUM_AT, digits, CHECKSUM_DIGITS);
+    }
+    saet_writer_commit(c, writer);
+    free(sorted);
+}
+
+void saet_save_npy(saet_ctx *c, const char *path, saet_tensor t) {
+    saet_shape shape = saet_shape_of(c, t);
+    const element *type = saet_element_of_dtype(saet_dtype_of(c, t));
+    saet_writer *writer = saet_writer_open(c, path);
+    if (writer && saet_npy_write_header(c, &writer->file, type->kind, (size_t)type->bytes, shape))
+        saet_pieces_write(c, t, &writer->file, NULL);
+    saet_writer_commit(c, writer);
+}

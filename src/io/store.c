@@ -1,0 +1,101 @@
+/* Files are read with pread and never mapped: a mapped file that shrinks kills the process. */
+#include "io/store.h"
+
+#include "io/common.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+bool saet_store_open(saet_ctx *c, store *s, const char *path) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for its writer. */
+    *s = (store){.name = path, .fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    s->is_open = s->fd >= 0;
+    struct stat status;
+    if (!s->is_open || fstat(s->fd, &status) != 0)
+        return REFUSE(c, "cannot open %s: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return REFUSE(c, "%s is %s, where a file is needed", path,
+                      S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+    s->size = status.st_size;
+    return true;
+}
+
+bool saet_store_open_scratch(saet_ctx *c, store *s, const char *beside) {
+    const char *folder = getenv("TMPDIR");
+    if (!folder || !*folder) folder = "/tmp";
+    char *path =
+        beside ? saet_io_format(c, "%.*s.saetape-XXXXXX", saet_io_folder_length(beside), beside)
+               : saet_io_format(c, "%s/saetape-XXXXXX", folder);
+    if (!path) return false;
+    *s = (store){.name = beside ? beside : "a scratch file in $TMPDIR (by default /tmp)",
+                 .fd = mkostemp(path, O_CLOEXEC)};
+    s->is_open = s->fd >= 0;
+    if (!s->is_open || unlink(path) != 0) saet_store_write_failed(c, s);
+    free(path);
+    return saet_ok(c);
+}
+
+void saet_store_close(store *s) {
+    if (s->is_open) close(s->fd);
+    s->is_open = false;
+}
+
+static bool ended_early(saet_ctx *c, const store *s, int64_t offset) {
+    saet_fail(c, SAET_ERROR_IO,
+              "%s ends before byte %" PRId64 ": it has shrunk since it was opened", s->name,
+              offset);
+    return false;
+}
+
+bool saet_store_read(saet_ctx *c, const store *s, int64_t offset, void *bytes, size_t count) {
+    int64_t end = offset + (int64_t)count;
+    if (s->memory) {
+        if (end > s->size) return ended_early(c, s, end);
+        memcpy(bytes, s->memory + offset, count);
+        return true;
+    }
+    for (int64_t at = offset; at < end;) {
+        ssize_t got = pread(s->fd, (char *)bytes + (at - offset), (size_t)(end - at), at);
+        if (got == 0) return ended_early(c, s, end);
+        if (got < 0 && errno != EINTR) {
+            saet_fail(c, SAET_ERROR_IO, "cannot read %s: %s", s->name, strerror(errno));
+            return false;
+        }
+        at += max_i64(got, 0);
+    }
+    return true;
+}
+
+bool saet_store_write_failed(saet_ctx *c, const store *s) {
+    bool full = errno == ENOSPC || errno == EDQUOT;
+    saet_fail(c, SAET_ERROR_IO, "cannot write %s: %s", s->name,
+              full ? "the disk is full, or over its quota; free some space" : strerror(errno));
+    return false;
+}
+
+bool saet_store_write(saet_ctx *c, store *s, int64_t offset, const void *bytes, size_t count) {
+    int64_t end = offset + (int64_t)count;
+    for (int64_t at = offset; at < end;) {
+        ssize_t put = pwrite(s->fd, (const char *)bytes + (at - offset), (size_t)(end - at), at);
+        if (put < 0 && errno != EINTR) return saet_store_write_failed(c, s);
+        at += max_i64(put, 0);
+    }
+    s->size = max_i64(s->size, end);
+    return true;
+}
+
+uint32_t saet_store_crc(saet_ctx *c, const store *s, int64_t offset, int64_t count, uint32_t crc) {
+    unsigned char block[1 << 16];
+    for (int64_t done = 0; done < count; done += (int64_t)sizeof block) {
+        size_t bytes = (size_t)min_i64(count - done, sizeof block);
+        if (!saet_store_read(c, s, offset + done, block, bytes)) break;
+        crc = (uint32_t)crc32_z(crc, block, bytes);
+    }
+    return crc;
+}
