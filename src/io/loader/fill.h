@@ -1,0 +1,24 @@
+/* Filling one window, off the context's thread: read, scan, copy to the device, and shuffle. */
+#ifndef SAETAPE_IO_LOADER_FILL_H
+#define SAETAPE_IO_LOADER_FILL_H
+
+#include "io/loader/prefetch.h"
+
+#include <pthread.h>
+
+typedef struct filler filler;
+
+/* Takes the host memory that fills will need. NULL on error. */
+filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *order,
+                        double drop_factor);
+/* No fill may be running. NULL is allowed. */
+void saet_filler_free(filler *f);
+/* Fills the window that `w->place` asks for. At the end of a pipe it sets `place.rows` to 0. */
+void saet_fill_window(filler *f, window *w);
+/* Records in `c` why a fill failed, if one has. Returns true if none has. */
+bool saet_fill_succeeded(saet_ctx *c, const filler *f);
+
+/* Starts a thread that takes no signals, which belong to the program's own threads. */
+bool saet_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+
+#endif

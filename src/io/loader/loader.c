@@ -1,0 +1,222 @@
+/* A running loader: its batches, and what it knows of its data. */
+#include "io/loader/loader.h"
+
+#include "io/common.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void free_loader(saet_ctx *c, void *object) {
+    saet_loader *loader = object;
+    saet_prefetch_free(loader->prefetcher);
+    for (int i = 0; loader->gathering && i < loader->data.count; i++)
+        saet_free(c, loader->gathering[i]);
+    free(loader->gathering);
+    free(loader->batch);
+    free(loader->state);
+    json_decref(loader->place.piece.position);
+    json_decref(loader->settings);
+    saet_dataset_free(c, &loader->data);
+}
+
+const saet_object_type saet_loader_type = {"loader", free_loader};
+
+void saet_loader_free(saet_ctx *c, saet_loader *loader) {
+    saet_object_free(c, &saet_loader_type, loader);
+}
+
+void saet_loader_warn(saet_loader *loader, const row_warning *warning) {
+    if (!*warning->text || loader->warning_count == MOST_WARNINGS) return;
+    for (int i = 0; i < loader->warning_count; i++)
+        if (loader->warnings[i].row == warning->row) return;
+    loader->warnings[loader->warning_count++] = *warning;
+}
+
+void saet_loader_set_place(saet_loader *loader, window_place place, int64_t offset) {
+    json_incref(place.piece.position);
+    json_decref(loader->place.piece.position);
+    loader->place = place;
+    loader->place_offset = offset;
+}
+
+static saet_tensor new_batch(saet_ctx *c, const saet_loader *loader, const stream *s,
+                             int64_t rows) {
+    if (s->integers) return saet_empty(c, SAET_SHAPE(rows), SAET_I64, loader->device->tag);
+    return saet_empty(c, SAET_SHAPE(rows, s->width), SAET_F32, loader->device->tag);
+}
+
+/* Rows [first, first + count) of a batch, to write. */
+static saet_array batch_rows(saet_ctx *c, const stream *s, saet_tensor batch, int64_t first,
+                             int64_t count) {
+    saet_array whole = saet_write(c, batch);
+    if (!whole.data) return whole;
+    return saet_array_over(element_at(whole.data, whole.dtype, first * s->width),
+                           SAET_SHAPE(count, s->width), whole.dtype, whole.device);
+}
+
+/* Scales and converts rows on their way into a batch. */
+static void copy_rows(saet_ctx *c, const saet_loader *loader, const stream *s, saet_array dst,
+                      saet_array src, const int32_t *ids) {
+    device *d = loader->device;
+    if (saet_ok(c)) d->interface->copy_rows(c, d, &(row_copy){dst, src, ids, s->scale});
+}
+
+static void gather(saet_ctx *c, saet_loader *loader, int64_t count) {
+    const window *w = loader->window;
+    for (int i = 0; i < loader->data.count; i++) {
+        const stream *s = &loader->data.streams[i];
+        if (s->absent) continue;
+        saet_tensor *batch = &loader->gathering[i];
+        if (saet_is_none(*batch)) *batch = new_batch(c, loader, s, loader->options.batch);
+        saet_shape shape = SAET_SHAPE(loader->order.window_rows, s->width);
+        copy_rows(c, loader, s, batch_rows(c, s, *batch, loader->gathered, count),
+                  saet_array_over(w->values[i]->data, shape, s->dtype, loader->device->tag),
+                  element_at(w->slots->data, SAET_I32, loader->offset));
+    }
+    if (!saet_ok(c)) return;
+    loader->gathered += count;
+    loader->offset += count;
+}
+
+static bool next_window(saet_ctx *c, saet_loader *loader) {
+    const window *w = saet_prefetch_next(c, loader->prefetcher, loader->options.stop);
+    if (!w) return false;
+    if (loader->window) loader->offset = 0; /* in the first, a resumed loader has an offset */
+    loader->window = w;
+    saet_loader_warn(loader, &w->warning);
+    if (loader->offset <= w->count) return true;
+    loader->offset = w->count;
+    return REFUSE(c, "cannot resume: the data ends before the place at which the run stopped");
+}
+
+static saet_tensor shortened(saet_ctx *c, const saet_loader *loader, const stream *s,
+                             saet_tensor batch) {
+    saet_tensor rows = new_batch(c, loader, s, loader->gathered);
+    saet_array dst = batch_rows(c, s, rows, 0, loader->gathered);
+    saet_array src = batch_rows(c, s, batch, 0, loader->gathered);
+    if (saet_ok(c)) loader->device->interface->copy(c, loader->device, &dst, &src, false);
+    saet_free(c, saet_ok(c) ? batch : rows);
+    return saet_ok(c) ? rows : batch;
+}
+
+static saet_tensor hand_over(saet_ctx *c, saet_loader *loader) {
+    for (int i = 0; i < loader->data.count; i++) {
+        const stream *s = &loader->data.streams[i];
+        if (!s->absent && loader->gathered < loader->options.batch)
+            loader->gathering[i] = shortened(c, loader, s, loader->gathering[i]);
+    }
+    if (!saet_ok(c)) return SAET_NONE;
+    for (int i = 0; i < loader->data.count; i++) {
+        if (loader->data.streams[i].absent) continue;
+        loader->batch[i] = saet_temporary(c, loader->gathering[i]);
+        loader->gathering[i] = SAET_NONE;
+    }
+    loader->gathered = 0;
+    saet_loader_set_place(loader, loader->window->place, loader->offset);
+    return loader->batch[0];
+}
+
+saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader) {
+    if (!saet_object_check(c, &saet_loader_type, loader)) return SAET_NONE;
+    for (int i = 0; i < loader->data.count; i++) loader->batch[i] = SAET_NONE;
+    int64_t batch = loader->options.batch;
+    while (loader->gathered < batch && saet_ok(c)) {
+        int64_t left = loader->window ? loader->window->count - loader->offset : 0;
+        if (left > 0)
+            gather(c, loader, min_i64(left, batch - loader->gathered));
+        else if (!next_window(c, loader))
+            break;
+    }
+    bool is_last = loader->gathered > 0 && saet_prefetch_ended(loader->prefetcher);
+    return loader->gathered == batch || is_last ? hand_over(c, loader) : SAET_NONE;
+}
+
+static const stream *stream_at(saet_ctx *c, const saet_loader *loader, int index) {
+    if (!saet_object_check(c, &saet_loader_type, loader)) return NULL;
+    if (index >= 0 && index < loader->data.count) return &loader->data.streams[index];
+    saet_fail(c, SAET_ERROR_ARGUMENT, "the loader has %d streams, and none numbered %d",
+              loader->data.count, index);
+    return NULL;
+}
+
+saet_tensor saet_loader_batch(saet_ctx *c, const saet_loader *loader, int index) {
+    return stream_at(c, loader, index) ? loader->batch[index] : SAET_NONE;
+}
+
+static saet_tensor counting_ids(saet_ctx *c, int64_t count, saet_device tag) {
+    int32_t *ids = saet_io_zeroed(c, count, sizeof *ids);
+    if (!ids) return SAET_NONE;
+    for (int32_t i = 0; i < count; i++) ids[i] = i;
+    saet_tensor t = saet_from_host(c, ids, SAET_SHAPE(count), SAET_I32, tag);
+    free(ids);
+    return t;
+}
+
+saet_tensor saet_loader_held_out(saet_ctx *c, saet_loader *loader, int index, int64_t first,
+                                 int64_t count) {
+    const stream *s = stream_at(c, loader, index);
+    if (first < 0 || count < 1)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "cannot give %" PRId64 " held-out rows from row %" PRId64,
+                  count, first);
+    if (!s || s->absent) return SAET_NONE;
+    saet_array all = saet_read(c, s->held_out);
+    if (!saet_ok(c) || first >= all.shape.dims[0]) return SAET_NONE;
+    count = min_i64(count, all.shape.dims[0] - first);
+
+    /* They take the same way as any batch, so that a row has the same bits in both. */
+    saet_device tag = loader->device->tag;
+    const void *rows = element_at(all.data, all.dtype, first * s->width);
+    saet_tensor raw = saet_from_host(c, rows, SAET_SHAPE(count, s->width), all.dtype, tag);
+    saet_tensor ids = counting_ids(c, count, tag), batch = new_batch(c, loader, s, count);
+    copy_rows(c, loader, s, batch_rows(c, s, batch, 0, count), saet_read(c, raw),
+              saet_read(c, ids).data);
+    saet_free(c, ids);
+    saet_free(c, raw);
+    if (saet_ok(c)) return saet_temporary(c, batch);
+    saet_free(c, batch);
+    return SAET_NONE;
+}
+
+int64_t saet_loader_rows(saet_ctx *c, const saet_loader *loader) {
+    return stream_at(c, loader, 0) ? loader->epoch_rows : 0;
+}
+
+int64_t saet_loader_held_out_rows(saet_ctx *c, const saet_loader *loader) {
+    const stream *s = stream_at(c, loader, 0);
+    return s ? saet_dim(c, s->held_out, 0) : 0;
+}
+
+int64_t saet_loader_width(saet_ctx *c, const saet_loader *loader, int index) {
+    const stream *s = stream_at(c, loader, index);
+    return s ? s->width : 0;
+}
+
+double saet_loader_scale(saet_ctx *c, const saet_loader *loader, int index) {
+    const stream *s = stream_at(c, loader, index);
+    return s ? s->scale : 0;
+}
+
+saet_tensor saet_loader_mean(saet_ctx *c, const saet_loader *loader, int index) {
+    const stream *s = stream_at(c, loader, index);
+    if (!s || !stream_is_real(s)) return SAET_NONE;
+    saet_tensor mean =
+        saet_temporary(c, saet_empty(c, SAET_SHAPE(s->width), SAET_F32, loader->device->tag));
+    saet_assign(c, mean, s->mean);
+    return mean;
+}
+
+double saet_loader_variance(saet_ctx *c, const saet_loader *loader, int index) {
+    const stream *s = stream_at(c, loader, index);
+    return s ? s->variance : 0;
+}
+
+const char *saet_loader_metadata(saet_ctx *c, const saet_loader *loader, int index,
+                                 const char *key) {
+    const stream *s = stream_at(c, loader, index);
+    return s ? json_string_value(json_object_get(s->metadata, key)) : NULL;
+}
+
+const char *saet_loader_warning(saet_ctx *c, saet_loader *loader) {
+    if (!stream_at(c, loader, 0) || loader->warnings_fetched == loader->warning_count) return NULL;
+    return loader->warnings[loader->warnings_fetched++].text;
+}

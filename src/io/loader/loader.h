@@ -1,0 +1,56 @@
+/* The inside of a loader, shared by the files that start it, give its batches and save its state.
+ */
+#ifndef SAETAPE_IO_LOADER_LOADER_H
+#define SAETAPE_IO_LOADER_LOADER_H
+
+#include "io/loader/prefetch.h"
+
+enum { MOST_WARNINGS = 4 };
+
+struct saet_loader {
+    saet_loader_options options; /* with the default buffer filled in, and no strings */
+    device *device;
+    dataset data;
+    row_order order;
+    int64_t epoch_rows;
+    uint32_t fingerprint;   /* of the data, as the run first saw it */
+    uint32_t first_row_crc; /* of a pipe, as this loader saw it */
+    json_t *settings;       /* all that a resumed loader must have in common with this one */
+
+    /* The batch being gathered, which may be left unfinished by a stop. */
+    prefetcher *prefetcher;
+    const window *window;
+    int64_t offset;         /* in the window */
+    saet_tensor *gathering; /* for each stream */
+    int64_t gathered;
+
+    /* The last whole batch, and the place after it. */
+    saet_tensor *batch; /* for each stream */
+    window_place place;
+    int64_t place_offset;
+    char *state;
+
+    row_warning warnings[MOST_WARNINGS];
+    int warning_count, warnings_fetched;
+};
+
+extern const saet_object_type saet_loader_type;
+
+/* Queues a warning, unless it is empty, or repeats one, or there have been enough. */
+void saet_loader_warn(saet_loader *loader, const row_warning *warning);
+/* Moves the place after the last batch. */
+void saet_loader_set_place(saet_loader *loader, window_place place, int64_t offset);
+
+/* In state.c: the steps of resuming. */
+
+/* Parses a saved state, and sets the loader's place from it. NULL on error. */
+json_t *saet_state_parse(saet_ctx *c, saet_loader *loader, const char *text);
+/* A whole number of a state, or 0 on error. */
+int64_t saet_state_number(saet_ctx *c, const json_t *state, const char *key);
+/* Notes the settings, before the sample fills in any scale. With a `saved` state, refuses others.
+ */
+bool saet_state_settle(saet_ctx *c, saet_loader *loader, const json_t *saved);
+/* Reads what saet_loader_save_pipe_start wrote. */
+bool saet_state_load_pipe_start(saet_ctx *c, saet_loader *loader, const char *path);
+
+#endif

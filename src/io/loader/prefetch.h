@@ -1,0 +1,45 @@
+/* Two windows of rows on the device: batches come from one while background threads fill the other.
+
+   The two sides share nothing while a fill runs, and meet at two points. A fill first waits for an
+   event that follows the last batch queued from its window, and it ends only when its own copies,
+   which have a stream to themselves, have arrived. So the context's stream never waits. */
+#ifndef SAETAPE_IO_LOADER_PREFETCH_H
+#define SAETAPE_IO_LOADER_PREFETCH_H
+
+#include "io/loader/order.h"
+#include "io/loader/pipe.h"
+#include "io/loader/rows.h"
+#include "tensor/storage.h"
+
+/* All that it takes to read a window again. */
+typedef struct {
+    int64_t number;
+    int64_t first_row, rows; /* of a pipe. A request's `rows` is the most to take */
+    pipe_mark piece;         /* of a pipe: the one that holds `first_row` */
+} window_place;
+
+typedef struct {
+    window_place place;
+    int64_t count;    /* of rows to give out */
+    storage **values; /* for each stream: [slots, width] */
+    storage *slots;   /* i32: the order in which to give them out */
+    row_warning warning;
+    void *last_use; /* an event */
+} window;
+
+typedef struct prefetcher prefetcher;
+
+/* Starts on the window at `first`, and goes on until `end_window` or the end of a pipe. From now
+   on the dataset's shards and pipe are the prefetcher's. NULL on error. */
+prefetcher *saet_prefetch_new(saet_ctx *c, device *d, dataset *data, const row_order *order,
+                              double drop_factor, window_place first, int64_t end_window);
+/* Stops the threads and frees the windows. NULL is allowed. */
+void saet_prefetch_free(prefetcher *p);
+
+/* Waits for the next window, and starts to refill the one before, from which nothing more may be
+   queued. NULL, with that one untouched, at the end, on error, and once `stop` is set. */
+const window *saet_prefetch_next(saet_ctx *c, prefetcher *p, const volatile sig_atomic_t *stop);
+/* True once saet_prefetch_next has found the end. */
+bool saet_prefetch_ended(const prefetcher *p);
+
+#endif

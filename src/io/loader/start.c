@@ -1,0 +1,203 @@
+/* Making a loader: checking its options, surveying the data, and finding the place to start. */
+#include "io/loader/loader.h"
+
+#include "io/common.h"
+#include "io/loader/survey.h"
+#include "tensor/context.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MOST_ROWS = 1 << 30, /* in a batch, a buffer or the held-out set: slots are 32-bit */
+    AUTO_HOLDOUT_SHARE = 20,
+    AUTO_HOLDOUT_MOST = 32768
+};
+
+static const char *problem_with(const saet_loader_options *o) {
+    if (o->batch < 1 || o->batch > MOST_ROWS) return "batch must be from 1 to 2^30 rows";
+    if (o->buffer < 0 || o->buffer > MOST_ROWS) return "buffer must be from 0 to 2^30 rows";
+    if (o->holdout < SAET_HOLDOUT_AUTO || o->holdout > MOST_ROWS)
+        return "holdout must be from 0 to 2^30 rows";
+    if (o->epochs < 0) return "epochs must not be negative";
+    if (o->drop_outliers != 0 && !(o->drop_outliers > 1 && isfinite(o->drop_outliers)))
+        return "factor for dropping outliers must be above 1, or 0 for none";
+    return NULL;
+}
+
+/* It depends on the width alone, and not on dtype or free memory, as it decides the order. */
+static int64_t shuffle_buffer_rows(const dataset *data) {
+    enum { ROWS = 1 << 18, VALUES = 1 << 29 };
+    return min_i64(ROWS, VALUES / saet_dataset_width(data));
+}
+
+/* Fills in the default buffer, and returns the rows in a window, which is half of it. */
+static int64_t settle_buffer(saet_loader *loader) {
+    saet_loader_options *o = &loader->options;
+    /* With nothing to mix, the buffer need only hide the reading. */
+    if (o->buffer == 0) o->buffer = shuffle_buffer_rows(&loader->data) / (o->in_order ? 8 : 1);
+    return max_i64(o->buffer / 2, 1);
+}
+
+static bool check_holdout(saet_ctx *c, int64_t held_out, int64_t rows) {
+    return held_out < rows ||
+           REFUSE(c, "holding out %" PRId64 " of %" PRId64 " rows leaves none: lower --holdout",
+                  held_out, rows);
+}
+
+static bool survey(saet_ctx *c, saet_loader *loader) {
+    double drop_factor = loader->options.drop_outliers;
+    row_warning warning = {0};
+    loader->fingerprint =
+        saet_survey_sample(c, &loader->data, &loader->order, drop_factor, &warning);
+    saet_loader_warn(loader, &warning);
+    saet_survey_held_out(c, &loader->data, &loader->order, drop_factor, &warning);
+    saet_loader_warn(loader, &warning);
+    return saet_ok(c);
+}
+
+static bool start_files(saet_ctx *c, saet_loader *loader, const json_t *saved) {
+    int64_t rows = loader->data.streams->end_row, held_out = loader->options.holdout;
+    if (held_out == SAET_HOLDOUT_AUTO)
+        held_out = min_i64(rows / AUTO_HOLDOUT_SHARE, AUTO_HOLDOUT_MOST);
+    if (!check_holdout(c, held_out, rows)) return false;
+    saet_order_files(&loader->order, rows, held_out, settle_buffer(loader));
+    if (!saet_state_settle(c, loader, saved) || !survey(c, loader)) return false;
+    if (saved && saet_state_number(c, saved, "fingerprint") != loader->fingerprint)
+        return REFUSE(c, "cannot resume: the data's values are not those that the run began with");
+    loader->epoch_rows = saet_count_unmasked(c, &loader->data, &loader->order);
+    return saet_ok(c);
+}
+
+/* Waits for a pipe's first row, which will have the number `row`. */
+static bool read_first_row(saet_ctx *c, saet_loader *loader, int64_t row) {
+    dataset *data = &loader->data;
+    for (stream *s = data->streams; s < streams_end(data); s++) s->end_row = row;
+    if (saet_pipe_read_to(c, data, row + 1, loader->options.stop) == row || !saet_ok(c))
+        return REFUSE(c, "%s ended before its first row: see why the producer stopped",
+                      saet_pipe_name(data->pipe));
+    const stream *s = data->streams;
+    const shard *first = s->shards;
+    loader->first_row_crc = saet_store_crc(c, &first->file, first->values.offset,
+                                           s->width * first->values.type->bytes, 0);
+    return saet_ok(c);
+}
+
+static bool start_pipe(saet_ctx *c, saet_loader *loader) {
+    dataset *data = &loader->data;
+    const volatile sig_atomic_t *stop = loader->options.stop;
+    if (!read_first_row(c, loader, 0)) return false;
+    int64_t held_out = loader->options.holdout;
+    if (held_out == SAET_HOLDOUT_AUTO)
+        held_out =
+            saet_pipe_read_to(c, data, shuffle_buffer_rows(data) / 2, stop) / AUTO_HOLDOUT_SHARE;
+    int64_t seen = saet_pipe_read_to(c, data, held_out + saet_sample_rows(data), stop);
+    if (!saet_ok(c) || !check_holdout(c, held_out, seen)) return false;
+    saet_order_pipe(&loader->order, seen, held_out, settle_buffer(loader));
+    if (!saet_state_settle(c, loader, NULL) || !survey(c, loader)) return false;
+    saet_pipe_release(data, held_out);
+    saet_loader_set_place(loader,
+                          (window_place){.first_row = held_out,
+                                         .rows = loader->order.window_rows,
+                                         .piece = saet_pipe_oldest(data->pipe)},
+                          0);
+    return true;
+}
+
+static bool check_position(saet_ctx *c, const saet_loader *loader) {
+    const json_t *wanted = loader->place.piece.position;
+    if (json_equal(wanted, saet_pipe_oldest(loader->data.pipe).position)) return true;
+    char *text = saet_json_dump(c, wanted);
+    saet_fail(c, SAET_ERROR_INPUT,
+              "cannot resume: %s starts over, or elsewhere than the run stopped; restart the "
+              "producer with --position '%s'",
+              saet_pipe_name(loader->data.pipe), text ? text : "");
+    free(text);
+    return false;
+}
+
+/* With no positions there is no finding the same rows again, so the pipe must bring new ones. */
+static bool check_new_rows(saet_ctx *c, saet_loader *loader, const json_t *saved) {
+    const char *name = saet_pipe_name(loader->data.pipe);
+    if (saet_state_number(c, saved, "first_row_crc") == loader->first_row_crc)
+        return REFUSE(c, "cannot resume: %s starts over; send the rows that come next", name);
+    row_warning warning = {.row = -1};
+    (void)snprintf(warning.text, sizeof warning.text,
+                   "%s does not give its position, so the run goes on with new rows, and not with "
+                   "the batches that it would have had",
+                   name);
+    saet_loader_warn(loader, &warning);
+    window_place next = {.number = loader->place.number + 1,
+                         .first_row = loader->place.piece.row,
+                         .rows = loader->order.window_rows,
+                         .piece = saet_pipe_oldest(loader->data.pipe)};
+    saet_loader_set_place(loader, next, 0);
+    return saet_ok(c);
+}
+
+static bool resume_pipe(saet_ctx *c, saet_loader *loader, const json_t *saved) {
+    if (!read_first_row(c, loader, loader->place.piece.row)) return false;
+    loader->fingerprint = (uint32_t)saet_state_number(c, saved, "fingerprint");
+    saet_order_pipe(&loader->order, 0, 0, settle_buffer(loader));
+    if (!saet_state_settle(c, loader, saved)) return false;
+    if (loader->place.rows > loader->order.window_rows)
+        return REFUSE(c, "cannot resume: the loader's saved state is damaged");
+    bool in_place =
+        loader->place.piece.position ? check_position(c, loader) : check_new_rows(c, loader, saved);
+    return in_place && saet_state_load_pipe_start(c, loader, loader->options.pipe_start);
+}
+
+static void start_reading(saet_ctx *c, saet_loader *loader) {
+    dataset *data = &loader->data;
+    for (stream *s = data->streams; s < streams_end(data); s++) s->settled = true;
+    loader->gathering = saet_io_zeroed(c, data->count, sizeof *loader->gathering);
+    loader->batch = saet_io_zeroed(c, data->count, sizeof *loader->batch);
+    loader->offset = loader->place_offset;
+    int64_t end_window = 0;
+    if (loader->options.epochs == 0 ||
+        __builtin_mul_overflow(loader->options.epochs, loader->order.windows, &end_window))
+        end_window = INT64_MAX;
+    loader->prefetcher =
+        saet_prefetch_new(c, loader->device, data, &loader->order, loader->options.drop_outliers,
+                          loader->place, end_window);
+}
+
+static void start(saet_ctx *c, saet_loader *loader) {
+    saet_loader_options *o = &loader->options;
+    loader->order.seed = o->seed;
+    loader->order.in_order = o->in_order;
+    loader->epoch_rows = -1;
+    json_t *saved = o->resume ? saet_state_parse(c, loader, o->resume) : NULL;
+    if (!saet_ok(c)) return;
+    bool placed = false;
+    if (!loader->data.pipe)
+        placed = start_files(c, loader, saved);
+    else
+        placed = saved ? resume_pipe(c, loader, saved) : start_pipe(c, loader);
+    json_decref(saved);
+    o->resume = o->pipe_start = NULL;
+    if (placed) start_reading(c, loader);
+}
+
+saet_loader *saet_loader_new(saet_ctx *c, const saet_stream_options *const *streams, int count,
+                             const saet_loader_options *given) {
+    saet_loader_options options = {0};
+    if (!saet_read_options(c, &options, sizeof options, given, "saet_loader_options")) return NULL;
+    const char *problem = streams && count > 0 ? problem_with(&options) : "streams are missing";
+    if (problem) {
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the loader's %s", problem);
+        return NULL;
+    }
+    /* The device comes first, so that it is there for as long as the loader. */
+    device *d = saet_device_get(c, options.device);
+    saet_loader *loader = saet_object_new(c, &saet_loader_type, sizeof *loader);
+    if (!loader) return NULL;
+    loader->options = options;
+    loader->device = d;
+    if (saet_dataset_open(c, &loader->data, streams, count)) start(c, loader);
+    if (saet_ok(c)) return loader;
+    saet_loader_free(c, loader);
+    return NULL;
+}
