@@ -104,9 +104,6 @@ static json_t *parse_strict(saet_ctx *c, const char *text, size_t bytes, const c
     json_t *value = json_loadb(text, bytes, JSON_DECODE_ANY, &error);
     saet_json_locale_end(callers);
     if (value) return value;
-    /* Jansson quotes the text near the fault, control characters and all. */
-    for (char *at = error.text; *at; at++)
-        if ((unsigned char)*at < ' ') *at = ' ';
     saet_fail(c, SAET_ERROR_INPUT, "%s is not valid JSON: line %d: %s", source, error.line,
               error.text);
     return NULL;

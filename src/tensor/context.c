@@ -98,6 +98,8 @@ void saet_fail(saet_ctx *c, saet_status status, const char *format, ...) {
     va_start(values, format);
     vsnprintf(text + used, sizeof text - used, format ? format : "failed", values);
     va_end(values);
+    for (char *at = text; *at; at++) /* a name from a file may hold a line break */
+        if ((unsigned char)*at < ' ') *at = ' ';
     memcpy(c->error, text, sizeof text);
     c->status = status == SAET_OK ? SAET_ERROR_ARGUMENT : status;
 }
