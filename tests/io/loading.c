@@ -79,6 +79,7 @@ row_numbers numbers_in(saet_tensor batch) {
 }
 
 row_numbers take_rows(saet_loader *loader, int64_t most) {
+    if (!loader) return (row_numbers){0};
     row_numbers rows = no_numbers(most);
     while (rows.count < most) {
         saet_tensor batch = saet_loader_next(c, loader);
