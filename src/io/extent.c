@@ -7,8 +7,7 @@
 #include <string.h>
 
 /* A slice is all the elements with one index on the first axis. Reordering takes many slices at a
-   time: as many as fit the cache, or if that makes the reads tiny, as many as fit a larger bound.
- */
+   time: as many as fit the cache, or if that makes the reads tiny, as fit a larger bound. */
 static int64_t slices_at_once(int64_t slice_bytes) {
     enum { CACHE_BYTES = 2 << 20, MOST_BYTES = 128 << 20, SHORT_READ_ELEMENTS = 512 };
     int64_t for_reads = min_i64(SHORT_READ_ELEMENTS, MOST_BYTES / slice_bytes);

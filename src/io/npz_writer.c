@@ -1,6 +1,5 @@
 /* Writing .npz files. A zip's members come one after another, while the arrays of a sparse matrix
-   grow side by side, so each grows as a .npy in a scratch file, and libzip joins them at the end.
- */
+   grow side by side, so each grows as a .npy in a scratch file, and libzip then joins them. */
 #include "io/common.h"
 #include "io/npy.h"
 #include "io/pieces.h"

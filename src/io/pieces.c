@@ -35,7 +35,7 @@ static void assign(saet_ctx *c, saet_array dst, saet_array src) {
     saet_free(c, to);
 }
 
-/* `count` bands of a matrix, each `width` columns wide, from column `first`: [count, rows, width]. */
+/* Bands of a matrix's columns, from column `first` on: [count, rows, width]. */
 static saet_array bands(saet_array matrix, int64_t first, int64_t count, int64_t width) {
     int64_t down = matrix.strides[0], across = matrix.strides[1];
     return (saet_array){.data = element_at(matrix.data, matrix.dtype, first * across),

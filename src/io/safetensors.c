@@ -38,7 +38,7 @@ static bool read_entry(saet_ctx *c, const json_t *fields, const char *file_name,
     if (json_array_size(shape) > SAET_MAX_RANK)
         return REFUSE(c, "%s: %s has %zu axes, and the limit is %d: reshape it", file_name, e->name,
                       json_array_size(shape), SAET_MAX_RANK);
-    int64_t offsets[2];
+    int64_t offsets[2] = {0, 0};
     int rank = read_sizes(shape, e->shape.dims, SAET_MAX_RANK);
     if (!type_name || rank < 0 ||
         read_sizes(json_object_get(fields, "data_offsets"), offsets, 2) != 2 ||

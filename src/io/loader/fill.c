@@ -165,10 +165,7 @@ static void load_from_pipe(filler *f) {
         int64_t count = saet_pipe_read_to(r->c, f->data, end, NULL) - row;
         if (count <= 0 || !saet_ok(r->c)) break;
         saet_pipe_release(f->data, row);
-        if (done == 0) {
-            place->piece = saet_pipe_oldest(f->data->pipe);
-            json_incref(place->piece.position);
-        }
+        if (done == 0) place->piece = saet_pipe_oldest(r->c, f->data->pipe);
         if (!load_chunk(r, done, count)) break;
         done += count;
     }

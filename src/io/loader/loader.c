@@ -127,6 +127,7 @@ saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader) {
         else if (!next_window(c, loader))
             break;
     }
+    if (!loader->window) return SAET_NONE;
     bool is_last = loader->gathered > 0 && saet_prefetch_ended(loader->prefetcher);
     return loader->gathered == batch || is_last ? hand_over(c, loader) : SAET_NONE;
 }

@@ -1,5 +1,4 @@
-/* The inside of a loader, shared by the files that start it, give its batches and save its state.
- */
+/* The inside of a loader, for the files that start it, give its batches and save its state. */
 #ifndef SAETAPE_IO_LOADER_LOADER_H
 #define SAETAPE_IO_LOADER_LOADER_H
 
@@ -47,8 +46,7 @@ void saet_loader_set_place(saet_loader *loader, window_place place, int64_t offs
 json_t *saet_state_parse(saet_ctx *c, saet_loader *loader, const char *text);
 /* A whole number of a state, or 0 on error. */
 int64_t saet_state_number(saet_ctx *c, const json_t *state, const char *key);
-/* Notes the settings, before the sample fills in any scale. With a `saved` state, refuses others.
- */
+/* Notes the settings, before the sample fills in a scale. Refuses others than `saved` has. */
 bool saet_state_settle(saet_ctx *c, saet_loader *loader, const json_t *saved);
 /* Reads what saet_loader_save_pipe_start wrote. */
 bool saet_state_load_pipe_start(saet_ctx *c, saet_loader *loader, const char *path);

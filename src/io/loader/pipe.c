@@ -295,6 +295,10 @@ void saet_pipe_release(dataset *data, int64_t row) {
     }
 }
 
-pipe_mark saet_pipe_oldest(const pipe_reader *pipe) {
-    return pipe->oldest->start;
+pipe_mark saet_pipe_oldest(saet_ctx *c, const pipe_reader *pipe) {
+    const pipe_mark *start = &pipe->oldest->start;
+    pipe_mark copy = {start->row, json_deep_copy(start->position)};
+    if (start->position && !copy.position)
+        saet_fail(c, SAET_ERROR_MEMORY, "out of memory while reading %s", pipe->name);
+    return copy;
 }

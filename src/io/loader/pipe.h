@@ -23,7 +23,8 @@ int64_t saet_pipe_read_to(saet_ctx *c, dataset *data, int64_t end_row,
                           const volatile sig_atomic_t *stop);
 /* Frees the pieces that end at or before `row`. */
 void saet_pipe_release(dataset *data, int64_t row);
-/* The start of the oldest piece, of which there must be one. The position is borrowed. */
-pipe_mark saet_pipe_oldest(const pipe_reader *pipe);
+/* The start of the oldest piece, of which there must be one. The position is a copy for the
+   caller to release, so that no JSON value is shared between threads. */
+pipe_mark saet_pipe_oldest(saet_ctx *c, const pipe_reader *pipe);
 
 #endif

@@ -30,8 +30,7 @@ void saet_rows_begin(row_list *list, int64_t count) {
     for (int64_t slot = 0; slot < count; slot++) list->kept[slot] = true;
 }
 
-/* Files are opened for each run of reads: there may be more shards than a process has descriptors.
- */
+/* Files are opened for each run of reads: there may be more shards than file descriptors. */
 static bool reopen(saet_ctx *c, const shard *from, store *file) {
     if (from->file.memory) *file = from->file;
     if (file->name == from->file.name) return true;

@@ -85,6 +85,15 @@ static bool read_first_row(saet_ctx *c, saet_loader *loader, int64_t row) {
     return saet_ok(c);
 }
 
+/* Makes a whole window from `first_row`, which is in the pipe's oldest piece, the first to come. */
+static bool start_pipe_at(saet_ctx *c, saet_loader *loader, int64_t number, int64_t first_row) {
+    pipe_mark piece = saet_pipe_oldest(c, loader->data.pipe);
+    saet_loader_set_place(loader,
+                          (window_place){number, first_row, loader->order.window_rows, piece}, 0);
+    json_decref(piece.position);
+    return saet_ok(c);
+}
+
 static bool start_pipe(saet_ctx *c, saet_loader *loader) {
     dataset *data = &loader->data;
     const volatile sig_atomic_t *stop = loader->options.stop;
@@ -98,17 +107,15 @@ static bool start_pipe(saet_ctx *c, saet_loader *loader) {
     saet_order_pipe(&loader->order, seen, held_out, settle_buffer(loader));
     if (!saet_state_settle(c, loader, NULL) || !survey(c, loader)) return false;
     saet_pipe_release(data, held_out);
-    saet_loader_set_place(loader,
-                          (window_place){.first_row = held_out,
-                                         .rows = loader->order.window_rows,
-                                         .piece = saet_pipe_oldest(data->pipe)},
-                          0);
-    return true;
+    return start_pipe_at(c, loader, 0, held_out);
 }
 
 static bool check_position(saet_ctx *c, const saet_loader *loader) {
     const json_t *wanted = loader->place.piece.position;
-    if (json_equal(wanted, saet_pipe_oldest(loader->data.pipe).position)) return true;
+    json_t *actual = saet_pipe_oldest(c, loader->data.pipe).position;
+    bool same = json_equal(wanted, actual);
+    json_decref(actual);
+    if (same) return true;
     char *text = saet_json_dump(c, wanted);
     saet_fail(c, SAET_ERROR_INPUT,
               "cannot resume: %s starts over, or elsewhere than the run stopped; restart the "
@@ -129,12 +136,7 @@ static bool check_new_rows(saet_ctx *c, saet_loader *loader, const json_t *saved
                    "the batches that it would have had",
                    name);
     saet_loader_warn(loader, &warning);
-    window_place next = {.number = loader->place.number + 1,
-                         .first_row = loader->place.piece.row,
-                         .rows = loader->order.window_rows,
-                         .piece = saet_pipe_oldest(loader->data.pipe)};
-    saet_loader_set_place(loader, next, 0);
-    return saet_ok(c);
+    return start_pipe_at(c, loader, loader->place.number + 1, loader->place.piece.row);
 }
 
 static bool resume_pipe(saet_ctx *c, saet_loader *loader, const json_t *saved) {

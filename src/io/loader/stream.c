@@ -36,7 +36,8 @@ static const entry *choose_by_key(saet_ctx *c, const stream *s, const catalog *c
 }
 
 static const entry *choose_by_default(saet_ctx *c, const stream *s, const catalog *cat) {
-    const entry *chosen = cat->count == 1 ? cat->entries : saet_catalog_find(cat, DEFAULT_KEY);
+    if (cat->count == 1) return cat->entries;
+    const entry *chosen = saet_catalog_find(cat, DEFAULT_KEY);
     if (chosen) return chosen;
     int candidates = 0;
     for (int i = 0; i < cat->count; i++) {
