@@ -20,3 +20,7 @@ if(train_sae_sources)
   target_include_directories(train_sae PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(train_sae PRIVATE PkgConfig::SAETAPE_JANSSON)
 endif()
+
+file(GLOB case_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/cases/*.c)
+saetape_add_program(gradcheck examples/gradcheck/main.c ${case_sources})
+target_include_directories(gradcheck PRIVATE ${PROJECT_SOURCE_DIR}/tests)

@@ -46,7 +46,8 @@ typedef struct {
 /* Adds an op to the context's registry, checking the descriptor. saet_apply does so on first use.
  */
 SAET_API void saet_register_op(saet_ctx *c, const saet_op *op);
-/* The registered op at `index`, or NULL past the last. The built-in ops come first. */
+/* The registered op at `index`, or NULL past the last. The built-in ops come first.
+   An op whose name starts with an underscore is a step of others, and is not listed. */
 SAET_API const saet_op *saet_registered_op(saet_ctx *c, int index);
 
 /* Runs an op, records it if an input needs a gradient, and returns its first output. Optional

@@ -86,23 +86,42 @@ static inline real *reals_for(real *buffer, strip s) {
     return s.data && s.dtype == REAL && s.stride == 1 ? (real *)s.data + s.offset : buffer;
 }
 
+static inline void fill_reals(real *values, real value, int64_t n) {
+    for (int64_t i = 0; i < n; i++) values[i] = value;
+}
+
+/* Compilers do not vectorise f16 conversions by themselves. */
+static inline void widen_f16(real *to, const uint16_t *from, int64_t n) {
+#ifdef __F16C__
+    for (; n >= 8; n -= 8, to += 8, from += 8)
+        _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from)));
+#endif
+    for (int64_t i = 0; i < n; i++) to[i] = f16_to_f32(from[i]);
+}
+
+static inline void narrow_to_f16(uint16_t *to, const real *from, int64_t n) {
+#ifdef __F16C__
+    for (; n >= 8; n -= 8, to += 8, from += 8)
+        _mm_storeu_si128((__m128i *)to,
+                         _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+#endif
+    for (int64_t i = 0; i < n; i++) to[i] = f32_to_f16((float)from[i]);
+}
+
 /* `n` elements as reals: in place if they are, or else converted into `buffer`. */
 static inline const real *load_reals(real *buffer, strip s, int64_t n) {
     if (s.dtype == REAL && s.stride == 1) return (const real *)s.data + s.offset;
     const void *from = element_at(s.data, s.dtype, s.offset);
-    int64_t i = 0;
-    if (s.stride == 0) {
-        real value = load_real(from, s.dtype, 0);
-        for (; i < n; i++) buffer[i] = value;
-    } else if (s.stride == 1 && s.dtype == SAET_BF16) {
-        for (; i < n; i++) buffer[i] = bf16_to_f32(((const uint16_t *)from)[i]);
-    }
-#ifdef __F16C__
-    for (; s.stride == 1 && s.dtype == SAET_F16 && i + 8 <= n; i += 8)
-        _mm256_storeu_ps(buffer + i, _mm256_cvtph_ps(_mm_loadu_si128(
-                                         (const __m128i *)((const uint16_t *)from + i))));
-#endif
-    for (; i < n; i++) buffer[i] = load_real(from, s.dtype, i * s.stride);
+    if (s.stride == 0)
+        fill_reals(buffer, load_real(from, s.dtype, 0), n);
+    else if (s.stride == 1 && s.dtype == SAET_BF16)
+        for (int64_t i = 0; i < n; i++) buffer[i] = bf16_to_f32(((const uint16_t *)from)[i]);
+    else if (s.stride == 1 && s.dtype == SAET_F16)
+        widen_f16(buffer, from, n);
+    else if (s.stride == 1 && s.dtype == SAET_BOOL)
+        for (int64_t i = 0; i < n; i++) buffer[i] = ((const uint8_t *)from)[i] != 0 ? 1 : 0;
+    else
+        for (int64_t i = 0; i < n; i++) buffer[i] = load_real(from, s.dtype, i * s.stride);
     return buffer;
 }
 
@@ -110,23 +129,17 @@ static inline const real *load_reals(real *buffer, strip s, int64_t n) {
 static inline void store_reals(strip s, const real *values, int64_t n) {
     if (!s.data) return;
     void *to = element_at(s.data, s.dtype, s.offset);
-    int64_t i = 0;
     if (s.stride == 1 && s.dtype == REAL) {
         if (to != values) memcpy(to, values, (size_t)n * sizeof(real));
-        return;
+    } else if (s.stride == 1 && s.dtype == SAET_BF16) {
+        for (int64_t i = 0; i < n; i++) ((uint16_t *)to)[i] = f32_to_bf16((float)values[i]);
+    } else if (s.stride == 1 && s.dtype == SAET_F16) {
+        narrow_to_f16(to, values, n);
+    } else if (s.stride == 1 && s.dtype == SAET_BOOL) {
+        for (int64_t i = 0; i < n; i++) ((uint8_t *)to)[i] = values[i] != 0;
+    } else {
+        for (int64_t i = 0; i < n; i++) store_real(to, s.dtype, i * s.stride, values[i]);
     }
-    if (s.stride == 1 && s.dtype == SAET_BF16)
-        for (; i < n; i++) ((uint16_t *)to)[i] = f32_to_bf16((float)values[i]);
-#ifdef __F16C__
-    for (; s.stride == 1 && s.dtype == SAET_F16 && i + 8 <= n; i += 8)
-        _mm_storeu_si128((__m128i *)((uint16_t *)to + i),
-                         _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
-#endif
-    for (; i < n; i++) store_real(to, s.dtype, i * s.stride, values[i]);
-}
-
-static inline void fill_reals(real *values, real value, int64_t n) {
-    for (int64_t i = 0; i < n; i++) values[i] = value;
 }
 
 /* sum += coef * s, for at most CHUNK adjacent elements. */

@@ -41,11 +41,12 @@ tensor *saet_bf16_copy(saet_ctx *c, tensor *t) {
     return saet_tensor_over(c, kept->result, &view);
 }
 
-uint16_t *saet_will_write_with_bf16_copy(saet_ctx *c, tensor *t) {
+uint16_t *saet_write_keeping_bf16_copy(saet_ctx *c, tensor *t) {
     derived *kept = &t->storage->bf16_copy;
     bool can_update = saet_derived_is_current(c, t, kept) && kept->source == t->array.data &&
                       kept->count == t->array.count && kept->result->references == 1;
-    saet_storage_will_write(c, t->storage);
+    saet_storage_settle(c, t->storage);
+    t->storage->version++;
     if (!can_update) return NULL;
     kept->version = t->storage->version;
     return kept->result->data;

@@ -5,7 +5,7 @@
 
 fault_site saet_fault_site(saet_ctx *c, saet_device tag, const char *where) {
     const device *d = c->devices[tag];
-    return (fault_site){d->fault_flag, d->fault, c->steps ? *c->steps : 0, where};
+    return (fault_site){d->fault_flag, d->fault, c->steps ? *c->steps : 0, c->steps, where};
 }
 
 void saet_collect_fault(saet_ctx *c, saet_device tag) {
@@ -16,10 +16,9 @@ void saet_collect_fault(saet_ctx *c, saet_device tag) {
     fault_record fault = *d->fault;
 
     char when[48] = "";
-    if (c->steps) {
-        snprintf(when, sizeof when, " at step %" PRId64, fault.steps + 1);
-        *c->steps = fault.steps; /* the steps queued since then wrote nothing */
-    }
+    if (fault.counter) snprintf(when, sizeof when, " at step %" PRId64, fault.steps + 1);
+    /* The steps queued since then wrote nothing. */
+    if (c->steps && c->steps == fault.counter) *c->steps = fault.steps;
     c->status =
         kind == FAULT_BAD_ID || kind == FAULT_BAD_OFFSET ? SAET_ERROR_INDEX : SAET_ERROR_NOT_FINITE;
     if (kind == FAULT_BAD_ID)

@@ -11,8 +11,9 @@ typedef enum { FAULT_NONE, FAULT_BAD_ID, FAULT_BAD_OFFSET, FAULT_NOT_FINITE, FAU
 typedef struct {
     int kind; /* written last, so the host sees a whole record or none */
     int64_t value, limit;
-    int64_t steps;     /* optimiser steps queued before it */
-    const char *where; /* a string on the host, which a GPU only passes along */
+    int64_t steps;          /* optimiser steps queued before it */
+    const int64_t *counter; /* whose steps those are; only ever compared */
+    const char *where;      /* a string on the host, which a GPU only passes along */
 } fault_record;
 
 /* What a kernel needs to report a fault. */
@@ -20,6 +21,7 @@ typedef struct {
     int *flag;
     fault_record *record;
     int64_t steps;
+    const int64_t *counter;
     const char *where;
 } fault_site;
 
@@ -32,6 +34,7 @@ SHARED_INLINE void report_fault(fault_site site, fault_kind kind, int64_t value,
     site.record->value = value;
     site.record->limit = limit;
     site.record->steps = site.steps;
+    site.record->counter = site.counter;
     site.record->where = site.where;
 #ifdef __CUDA_ARCH__
     __threadfence_system();

@@ -10,8 +10,13 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #define SHARED_INLINE __host__ __device__ __forceinline__
+/* Arithmetic in `real`: a template parameter here, and the typedef of tensor/cpu.h in C. */
+#define REAL_INLINE                                                                                \
+    template <typename real>                                                                       \
+    __device__ __forceinline__
 #else
 #define SHARED_INLINE static inline __attribute__((always_inline))
+#define REAL_INLINE SHARED_INLINE
 #endif
 
 SHARED_INLINE int64_t min_i64(int64_t a, int64_t b) {

@@ -63,9 +63,9 @@ void saet_tensor_assign(saet_ctx *c, tensor *dst, tensor *src);
 
 /* `t` in bf16. The copy is kept with t's storage until that is written. */
 tensor *saet_bf16_copy(saet_ctx *c, tensor *t);
-/* For a writer of all of `t` that can keep its bf16 copy current: call in place of
-   saet_storage_will_write. Returns the copy to write too, or NULL if there is none. */
-uint16_t *saet_will_write_with_bf16_copy(saet_ctx *c, tensor *t);
+/* For the optimiser, which has seen to the terms that read `t` and is about to write all of it.
+   Returns the bf16 copy that it must write too, or NULL if there is none. */
+uint16_t *saet_write_keeping_bf16_copy(saet_ctx *c, tensor *t);
 /* True if `kept` was made from t's storage as it is now. */
 bool saet_derived_is_current(const saet_ctx *c, const tensor *t, const derived *kept);
 /* Gives `kept` fresh memory for a result derived from `count` elements of `t`. */

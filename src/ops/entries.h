@@ -1,0 +1,73 @@
+/* Where the entries of a sparse matrix lie: the view of codes and of ids by column that kernels
+ * get. */
+#ifndef SAETAPE_OPS_ENTRIES_H
+#define SAETAPE_OPS_ENTRIES_H
+
+#include "ops/op.h"
+#include "saetape/codes.h"
+
+SAET_BEGIN_DECLS
+
+/* The parts of a batch of codes. An op that reads codes takes them as its first four inputs. */
+enum { CODES_VALUES, CODES_IDS, CODES_OFFSETS, CODES_ROWS, CODES_PARTS };
+
+typedef struct {
+    saet_tensor
+        parts[CODES_PARTS]; /* ids are null in the dense form; offsets and rows in the fixed too */
+    int64_t rows, latents;
+} codes_parts;
+
+typedef struct {
+    const void *ids;
+    saet_dtype id_dtype;
+    bool ids_are_shared;    /* every row has the same ids */
+    const int64_t *offsets; /* NULL if every row has `per_row` entries */
+    const int64_t *row_of;  /* each entry's row, where there are offsets */
+    int64_t rows, columns, count, per_row;
+    fault_site site;
+} entries;
+
+/* Offsets can come from a user, and a GPU runs on after it has found a bad one. */
+SHARED_INLINE int64_t row_start(const entries *e, int64_t row) {
+    return e->offsets ? max_i64(0, min_i64(e->offsets[row], e->count)) : row * e->per_row;
+}
+
+SHARED_INLINE int64_t entry_row(const entries *e, int64_t i) {
+    return e->offsets ? e->row_of[i] : i / e->per_row;
+}
+
+/* Entry i's column, or -1 after reporting it. */
+SHARED_INLINE int64_t entry_column(const entries *e, int64_t i) {
+    return checked_id(e->ids, e->id_dtype, e->ids_are_shared ? i % e->per_row : i, e->columns,
+                      e->site);
+}
+
+/* Entry i's position in the row-major matrix, or -1 after reporting its column. */
+SHARED_INLINE int64_t flat_entry(const entries *e, int64_t i) {
+    int64_t column = entry_column(e, i);
+    return column < 0 ? -1 : entry_row(e, i) * e->columns + column;
+}
+
+/* The entries that inputs CODES_IDS to CODES_ROWS describe, for a matrix [rows, columns]. */
+entries saet_entries_of(const saet_call *call, int64_t rows, int64_t columns);
+
+/* All zeros after an error. */
+codes_parts saet_open_codes(saet_ctx *c, saet_codes codes);
+saet_codes saet_close_codes(saet_ctx *c, const codes_parts *parts);
+/* The codes in the call's first four inputs. */
+codes_parts saet_input_codes(const saet_call *call, int64_t rows, int64_t latents);
+/* Sets the offsets and rows of `fewer`, which has only the `kept` entries (rising i64) of `codes`.
+ */
+void saet_rows_of_kept_entries(saet_ctx *c, const codes_parts *codes, saet_tensor kept,
+                               codes_parts *fewer);
+/* The matrix of sparse codes. */
+saet_tensor saet_scatter_entries(saet_ctx *c, const codes_parts *codes);
+/* The elements of a matrix at the codes' entries. */
+saet_tensor saet_take_entries(saet_ctx *c, saet_tensor matrix, const codes_parts *codes);
+
+#define CODES_INPUTS(codes)                                                                        \
+    (codes)->parts[CODES_VALUES], (codes)->parts[CODES_IDS], (codes)->parts[CODES_OFFSETS],        \
+        (codes)->parts[CODES_ROWS]
+
+SAET_END_DECLS
+#endif

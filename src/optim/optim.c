@@ -1,0 +1,286 @@
+/* Optimisers: their state, and the order of a step. */
+#include "optim/update.h"
+#include "saetape/ops.h"
+#include "tape/tape.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct {
+    tensor *param, *moments[2];
+    saet_optim_settings settings;
+    update_job job; /* during a step */
+} member;
+
+struct saet_optim {
+    saet_optim_kind kind;
+    int64_t steps;
+    double max_norm;
+    member *members;
+    int64_t count, capacity;
+};
+
+static void free_optim(saet_ctx *c, void *object) {
+    saet_optim *o = object;
+    if (c->steps == &o->steps) c->steps = NULL;
+    for (member *m = o->members; m < o->members + o->count; m++) {
+        saet_release(c, m->param);
+        for (int i = 0; i < 2; i++) saet_release(c, m->moments[i]);
+    }
+    free(o->members);
+}
+
+static const saet_object_type optim_type = {"optimiser", free_optim};
+
+saet_optim *saet_optim_new(saet_ctx *c, saet_optim_kind kind) {
+    if ((unsigned)kind > SAET_SGD)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "%d is not a kind of optimiser", (int)kind);
+    saet_optim *o = saet_tape(c) ? saet_object_new(c, &optim_type, sizeof *o) : NULL;
+    if (!o) return NULL;
+    o->kind = kind;
+    c->steps = &o->steps;
+    return o;
+}
+
+void saet_optim_free(saet_ctx *c, saet_optim *o) {
+    saet_object_free(c, &optim_type, o);
+}
+
+static void check_range(saet_ctx *c, const char *name, double value, double below) {
+    if (!(value >= 0 && value < below))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: %s is %g, but must be in [0, %g)", name,
+                  value, below);
+}
+
+static void check_settings(saet_ctx *c, const saet_optim_settings *s) {
+    check_range(c, "lr_scale", s->lr_scale, INFINITY);
+    check_range(c, "beta1", s->beta1, 1);
+    check_range(c, "beta2", s->beta2, 1);
+    check_range(c, "eps", s->eps, INFINITY);
+    check_range(c, "momentum", s->momentum, 1);
+    check_range(c, "weight_decay", s->weight_decay, INFINITY);
+    if (!(s->minimum < INFINITY))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: the minimum is %g", s->minimum);
+}
+
+static void check_param(saet_ctx *c, const saet_optim *o, const tensor *t, bool unit_rows) {
+    short_text name = saet_array_text(&t->array);
+    if (!t->is_param)
+        saet_fail(c, SAET_ERROR_STATE,
+                  "optimiser: %s is not a parameter: pass it through saet_param", name.text);
+    if (!dtype_in(t->array.dtype, SAET_F32_F64))
+        saet_fail(c, SAET_ERROR_DTYPE,
+                  "optimiser: %s would lose small updates: keep weights in f32, and use the bf16 "
+                  "precision",
+                  name.text);
+    if (!saet_is_row_major(&t->array))
+        saet_fail(c, SAET_ERROR_SHAPE, "optimiser: %s is not row-major: use saet_clone", name.text);
+    if (unit_rows && t->array.shape.rank < 2)
+        saet_fail(c, SAET_ERROR_SHAPE, "optimiser: %s has no rows to keep at unit norm", name.text);
+    for (const member *m = o->members; m < o->members + o->count; m++) {
+        if (m->param == t || saet_arrays_overlap(&m->param->array, &t->array))
+            saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: %s was added already", name.text);
+        if (m->param->array.device != t->array.device)
+            saet_fail(c, SAET_ERROR_DEVICE,
+                      "optimiser: its parameters must share a device: use one optimiser for each");
+    }
+}
+
+void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
+                    const saet_optim_settings *settings) {
+    member added = {.settings = saet_optim_defaults()};
+    tensor *t = saet_object_check(c, &optim_type, o) ? saet_lookup(c, param) : NULL;
+    if (!t || !saet_read_options(c, &added.settings, sizeof added.settings, settings,
+                                 "saet_optim_settings"))
+        return;
+    check_settings(c, &added.settings);
+    check_param(c, o, t, added.settings.unit_rows);
+    member *members =
+        failed(c) ? NULL : saet_grow(c, o->members, o->count, &o->capacity, sizeof *members);
+    if (!members) return;
+    o->members = members;
+
+    saet_scope scope = saet_scope_begin(c);
+    int moments = o->kind != SAET_SGD ? 2 : added.settings.momentum > 0;
+    for (int i = 0; i < moments; i++) {
+        added.moments[i] = saet_tensor_new(c, t->array.shape, t->array.dtype, t->array.device);
+        saet_tensor_fill(c, added.moments[i], 0);
+    }
+    if (!failed(c)) {
+        added.param = saet_retain(t);
+        for (int i = 0; i < moments; i++) saet_retain(added.moments[i]);
+        members[o->count++] = added;
+    }
+    saet_scope_end(c, scope);
+}
+
+void saet_optim_clip(saet_ctx *c, saet_optim *o, double max_norm) {
+    check_range(c, "the clipping norm", max_norm, INFINITY);
+    if (saet_object_check(c, &optim_type, o)) o->max_norm = max_norm;
+}
+
+int64_t saet_optim_steps(saet_ctx *c, const saet_optim *o) {
+    return saet_object_check(c, &optim_type, o) ? o->steps : 0;
+}
+
+void saet_optim_set_steps(saet_ctx *c, saet_optim *o, int64_t steps) {
+    if (steps < 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: the steps cannot be %" PRId64, steps);
+    if (saet_object_check(c, &optim_type, o)) o->steps = steps;
+}
+
+saet_tensor saet_optim_moment(saet_ctx *c, const saet_optim *o, saet_tensor param, int which) {
+    const tensor *t = saet_object_check(c, &optim_type, o) ? saet_lookup(c, param) : NULL;
+    if (!t) return SAET_NONE;
+    for (const member *m = o->members; m < o->members + o->count; m++)
+        if (m->param == t && (which == 0 || which == 1)) return handle_of(m->moments[which]);
+    saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: it has no moment %d for %s", which,
+              saet_array_text(&t->array).text);
+    return SAET_NONE;
+}
+
+static bool takes_part(const member *m) {
+    return !m->param->frozen && m->param->array.count > 0;
+}
+
+static void set_rule(const saet_optim *o, member *m, double lr) {
+    const saet_optim_settings *s = &m->settings;
+    double *rule = m->job.rule, t = (double)o->steps + 1;
+    bool adam = o->kind != SAET_SGD;
+    lr *= s->lr_scale;
+    rule[STEP_SIZE] = adam ? lr / (1 - pow(s->beta1, t)) : lr;
+    rule[KEEP_FIRST] = adam ? s->beta1 : s->momentum;
+    rule[ADD_FIRST] = adam ? 1 - s->beta1 : 1;
+    rule[KEEP_SECOND] = s->beta2;
+    rule[ADD_SECOND] = 1 - s->beta2;
+    rule[SECOND_SCALE] = 1 / sqrt(1 - pow(s->beta2, t));
+    rule[EPSILON] = s->eps;
+    rule[WEIGHT_PULL] = o->kind == SAET_ADAMW ? 0 : s->weight_decay;
+    rule[WEIGHT_SHRINK] = o->kind == SAET_ADAMW ? 1 - lr * s->weight_decay : 1;
+    rule[LOWEST_WEIGHT] = s->minimum;
+}
+
+/* Where rows mean nothing, a vector is updated as rows of a width that suits the kernels. */
+static saet_array shape_for_update(const member *m) {
+    enum { GOOD_WIDTH = 1024 };
+    saet_array a = m->param->array;
+    bool rows_matter = m->settings.unit_rows;
+    for (int i = 0; i < term_count(m->param); i++)
+        rows_matter |= m->param->gradient->terms[i].ids || m->param->gradient->terms[i].coefs;
+    int64_t width = min_i64(a.count & -a.count, GOOD_WIDTH);
+    return rows_matter || trailing_count(&a) >= width
+               ? a
+               : saet_array_over(a.data, SAET_SHAPE(a.count / width, width), a.dtype, a.device);
+}
+
+static void plan_update(saet_ctx *c, const saet_optim *o, member *m, double lr) {
+    tensor *t = m->param;
+    update_job *job = &m->job;
+    *job = (update_job){.weights = t->array.data,
+                        .unit_rows = m->settings.unit_rows,
+                        .max_norm = o->max_norm,
+                        .fault_flag = c->devices[t->array.device]->fault_flag};
+    if (m->moments[0]) job->first = m->moments[0]->array.data;
+    if (m->moments[1]) job->second = m->moments[1]->array.data;
+    set_rule(o, m, lr);
+    saet_array like = shape_for_update(m);
+    saet_plan_sum(c, &like, t->gradient ? t->gradient->terms : NULL, term_count(t),
+                  "a gradient's term", &job->gradient);
+}
+
+/* No term may read what the step writes, except a row's own old weights. */
+static void fold_terms_that_read_params(saet_ctx *c, const member *m) {
+    tensor *t = m->param;
+    saet_fold_readers_of(c, t->storage, t);
+    for (int i = 0; i < term_count(t); i++) {
+        const term *own = &t->gradient->terms[i];
+        bool reads_other_rows = own->source->storage == t->storage &&
+                                (own->ids || own->source->array.data != t->array.data);
+        if (reads_other_rows || (own->coefs && own->coefs->storage == t->storage))
+            saet_dense_gradient(c, t);
+    }
+    for (int i = 0; i < 2; i++)
+        if (m->moments[i]) saet_storage_will_write(c, m->moments[i]->storage);
+}
+
+static void check_terms_are_finite(saet_ctx *c, const saet_optim *o, device *d) {
+    enum { AT_ONCE = 16 };
+    saet_array arrays[AT_ONCE];
+    int count = 0;
+    fault_site site = saet_fault_site(c, d->tag, "a gradient");
+    for (const member *m = o->members; m < o->members + o->count; m++) {
+        for (int i = 0; takes_part(m) && i < term_count(m->param); i++) {
+            const term *t = &m->param->gradient->terms[i];
+            if (t->source->storage != m->param->storage) arrays[count++] = t->source->array;
+            if (t->coefs) arrays[count++] = t->coefs->array;
+            if (count + 2 <= AT_ONCE) continue;
+            d->interface->check_finite(c, d, arrays, count, false, site);
+            count = 0;
+        }
+    }
+    if (count > 0) d->interface->check_finite(c, d, arrays, count, false, site);
+    saet_collect_fault(c, SAET_CPU);
+}
+
+static void run(saet_ctx *c, device *d, const update_job *job) {
+    if (failed(c)) return;
+#ifdef SAETAPE_CUDA
+    if (d->tag != SAET_CPU) {
+        saet_update_cuda(c, d, job);
+        return;
+    }
+#endif
+    (void)d;
+    saet_update_cpu(c, job);
+}
+
+/* The squared norm of all gradients together. It stays on the device. */
+static const double *measure(saet_ctx *c, const saet_optim *o, device *d) {
+    int64_t rows = 0;
+    for (const member *m = o->members; m < o->members + o->count; m++)
+        rows += takes_part(m) ? m->job.gradient.rows : 0;
+    const tensor *squares = saet_tensor_new(c, SAET_SHAPE(rows), SAET_F64, d->tag);
+    double *next = squares ? squares->array.data : NULL;
+    for (member *m = o->members; next && m < o->members + o->count; m++) {
+        if (!takes_part(m)) continue;
+        m->job.row_squares = next;
+        run(c, d, &m->job);
+        m->job.row_squares = NULL;
+        next += m->job.gradient.rows;
+    }
+    return saet_read(c, saet_sum(c, handle_of(squares), 0)).data;
+}
+
+/* All that can fail comes before the first weight is written. */
+static void step(saet_ctx *c, saet_optim *o, device *d, double lr) {
+    member *end = o->members + o->count;
+    for (member *m = o->members; m < end; m++)
+        if (takes_part(m)) fold_terms_that_read_params(c, m);
+    for (member *m = o->members; m < end; m++)
+        if (takes_part(m)) plan_update(c, o, m, lr);
+    if (!failed(c)) check_terms_are_finite(c, o, d);
+    const double *total_square = o->max_norm > 0 ? measure(c, o, d) : NULL;
+    for (member *m = o->members; m < end && !failed(c); m++) {
+        if (!takes_part(m)) continue;
+        m->job.total_square = total_square;
+        m->job.bf16_copy = saet_write_keeping_bf16_copy(c, m->param);
+        run(c, d, &m->job);
+    }
+}
+
+void saet_optim_step(saet_ctx *c, saet_optim *o, double lr) {
+    check_range(c, "the learning rate", lr, INFINITY);
+    if (!saet_object_check(c, &optim_type, o)) return;
+    c->steps = &o->steps;
+    if (o->count > 0) {
+        device *d = c->devices[o->members[0].param->array.device];
+        saet_scope scope = saet_scope_begin(c);
+        saet_timer_start(c, d, "optim_step", false);
+        step(c, o, d, lr);
+        saet_timer_stop(c);
+        saet_scope_end(c, scope);
+    }
+    for (member *m = o->members; m < o->members + o->count; m++) saet_drop_terms(c, m->param);
+    if (!failed(c)) o->steps++;
+}
