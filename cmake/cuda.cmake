@@ -1,7 +1,7 @@
 # Turns CUDA on where the toolkit is found, and sets SAETAPE_HAS_CUDA.
 
 set(SAETAPE_HAS_CUDA OFF)
-if(SAETAPE_CUDA AND EXISTS ${PROJECT_SOURCE_DIR}/src/cuda)
+if(SAETAPE_CUDA )
   include(CheckLanguage)
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     find_program(SAETAPE_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -26,7 +26,10 @@ if(SAETAPE_HAS_CUDA)
   set(CMAKE_CUDA_STANDARD 17)
   # A static runtime, and cuBLASLt loaded on first use: the programs start where there is no GPU.
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-  target_compile_definitions(saetape_dependencies INTERFACE SAETAPE_CUDA)
+  list(GET CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES 0 toolkit_includes)
+  get_filename_component(toolkit_libraries ${toolkit_includes}/../lib ABSOLUTE)
+  target_compile_definitions(saetape_dependencies INTERFACE SAETAPE_CUDA
+                             SAETAPE_CUDA_LIBRARY_FOLDER="${toolkit_libraries}")
   target_link_libraries(saetape_dependencies INTERFACE ${CMAKE_DL_LIBS})
   message(STATUS "saetape: CUDA kernels for ${CMAKE_CUDA_ARCHITECTURES}")
 else()

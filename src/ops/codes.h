@@ -4,19 +4,6 @@
 
 #include "ops/entries.h"
 
-/* How many of the rising `values` lie below `bound`. */
-SHARED_INLINE int64_t count_below(const int64_t *values, int64_t count, int64_t bound) {
-    int64_t low = 0;
-    while (low < count) {
-        int64_t middle = low + (count - low) / 2;
-        if (values[middle] < bound)
-            low = middle + 1;
-        else
-            count = middle;
-    }
-    return low;
-}
-
 /* Item i of the work of checking offsets and giving each entry its row, which is in range even if
    the offsets are bad. There are max(entries, rows + 1) items. */
 SHARED_INLINE void expand_offsets(const entries *e, int64_t *row_of, int64_t i) {

@@ -1,114 +1,5 @@
-/* Products on the CPU: oneDNN where it is there and the work is worth its set-up, else OpenBLAS. */
+/* Products on any device. What its library cannot take is broken into products that it can. */
 #include "ops/product.h"
-
-#include <cblas.h>
-#include <limits.h>
-#include <omp.h>
-
-#ifdef SAETAPE_ONEDNN
-#include <oneapi/dnnl/dnnl.h>
-
-typedef struct {
-    dnnl_engine_t engine;
-    dnnl_stream_t stream;
-} onednn;
-
-static void close_onednn(saet_ctx *c, void *object) {
-    (void)c;
-    const onednn *library = object;
-    if (library->stream) dnnl_stream_destroy(library->stream);
-    if (library->engine) dnnl_engine_destroy(library->engine);
-}
-
-static const onednn *open_onednn(saet_ctx *c) {
-    static const saet_object_type type = {"oneDNN", close_onednn};
-    onednn *library = saet_singleton(c, &type, sizeof *library);
-    if (library && !library->engine &&
-        dnnl_engine_create(&library->engine, dnnl_cpu, 0) == dnnl_success)
-        dnnl_stream_create(&library->stream, library->engine, dnnl_stream_default_flags);
-    return library && library->stream ? library : NULL;
-}
-
-enum { SOURCE, WEIGHTS, DESTINATION, BIAS, ARGUMENTS };
-
-/* The two major versions differ in who owns a descriptor. */
-#if DNNL_VERSION_MAJOR >= 3
-#define DESCRIBE dnnl_memory_desc_create_with_strides
-#define BY_POINTER(descriptor) (descriptor)
-#define FORGET(descriptor) dnnl_memory_desc_destroy(descriptor)
-#else
-#define DESCRIBE dnnl_memory_desc_init_by_strides
-#define BY_POINTER(descriptor) (&(descriptor))
-#define FORGET(descriptor) ((void)(descriptor))
-#endif
-
-static dnnl_primitive_t make_primitive(const onednn *library, dnnl_memory_desc_t *layouts,
-                                       bool has_bias) {
-    dnnl_primitive_desc_t plan = NULL;
-#if DNNL_VERSION_MAJOR >= 3
-    dnnl_matmul_primitive_desc_create(&plan, library->engine, layouts[SOURCE], layouts[WEIGHTS],
-                                      has_bias ? layouts[BIAS] : NULL, layouts[DESTINATION], NULL);
-#else
-    dnnl_matmul_desc_t wanted;
-    if (dnnl_matmul_desc_init(&wanted, &layouts[SOURCE], &layouts[WEIGHTS],
-                              has_bias ? &layouts[BIAS] : NULL,
-                              &layouts[DESTINATION]) == dnnl_success)
-        dnnl_primitive_desc_create(&plan, &wanted, NULL, library->engine, NULL);
-#endif
-    if (!plan) return NULL;
-    const char *implementation = "";
-    dnnl_primitive_desc_query(plan, dnnl_query_impl_info_str, 0, (void *)&implementation);
-    dnnl_primitive_t primitive = NULL;
-    if (strncmp(implementation, "ref", 3) != 0)
-        dnnl_primitive_create(&primitive, plan); /* that one is a plain loop */
-    dnnl_primitive_desc_destroy(plan);
-    return primitive;
-}
-
-static bool multiply_with_onednn(saet_ctx *c, const product *p) {
-    bool suits =
-        p->a.dtype == SAET_F32
-            ? c->isa != SAET_ISA_PORTABLE
-            : p->a.dtype == SAET_BF16 && saet_fastest_precision(c, SAET_CPU) == SAET_PRECISION_BF16;
-    bool is_worth_it = (double)p->m * (double)p->n * (double)p->k > 1e6 &&
-                       max_i64(p->k, max_i64(p->m, p->n)) < INT_MAX;
-    const onednn *library = suits && is_worth_it ? open_onednn(c) : NULL;
-    if (!library) return false;
-
-    const matrix matrices[] = {p->a, p->b, p->out, {(void *)p->bias, p->out.dtype, false, p->n, 0}};
-    const dnnl_dims_t dims[] = {{p->m, p->k}, {p->k, p->n}, {p->m, p->n}, {1, p->n}};
-    dnnl_exec_arg_t arguments[] = {{DNNL_ARG_SRC, NULL},
-                                   {DNNL_ARG_WEIGHTS, NULL},
-                                   {DNNL_ARG_DST, NULL},
-                                   {DNNL_ARG_BIAS, NULL}};
-    dnnl_memory_desc_t layouts[ARGUMENTS] = {0};
-    int count = p->bias ? ARGUMENTS : BIAS;
-    bool ok = true;
-    for (int i = 0; i < count && ok; i++) {
-        const matrix *m = &matrices[i];
-        dnnl_dims_t strides = {m->transposed ? 1 : m->stride, m->transposed ? m->stride : 1};
-        ok = DESCRIBE(&layouts[i], 2, dims[i], m->dtype == SAET_BF16 ? dnnl_bf16 : dnnl_f32,
-                      strides) == dnnl_success &&
-             dnnl_memory_create(&arguments[i].memory, BY_POINTER(layouts[i]), library->engine,
-                                m->data) == dnnl_success;
-    }
-    dnnl_primitive_t primitive = ok ? make_primitive(library, layouts, p->bias) : NULL;
-    ok = primitive &&
-         dnnl_primitive_execute(primitive, library->stream, count, arguments) == dnnl_success &&
-         dnnl_stream_wait(library->stream) == dnnl_success;
-    if (primitive) dnnl_primitive_destroy(primitive);
-    for (int i = 0; i < count; i++) {
-        if (arguments[i].memory) dnnl_memory_destroy(arguments[i].memory);
-        FORGET(layouts[i]);
-    }
-    return ok;
-}
-#else
-static bool multiply_with_onednn(saet_ctx *c, const product *p) {
-    (void)c, (void)p;
-    return false;
-}
-#endif
 
 saet_dtype saet_product_dtype(const saet_ctx *c, saet_dtype dtype) {
     return dtype == SAET_F32 && c->precision == SAET_PRECISION_BF16 ? SAET_BF16 : dtype;
@@ -127,8 +18,7 @@ saet_array saet_matrix_array(const matrix *of, int64_t batch, int64_t rows, int6
     return a;
 }
 
-/* Sets out to the bias, or to zeros. */
-static void start_from_bias(saet_call *call, const product *p) {
+void saet_start_from_bias(saet_call *call, const product *p) {
     device *d = call->device;
     saet_array out = saet_matrix_array(&p->out, p->batch, p->m, p->n, d->tag);
     saet_array bias = saet_matrix_array(&(matrix){.data = (void *)p->bias, .dtype = out.dtype},
@@ -139,54 +29,15 @@ static void start_from_bias(saet_call *call, const product *p) {
         d->interface->fill(call->c, d, &out, 0);
 }
 
-static void *matrix_element(const matrix *of, int64_t row, int64_t column) {
-    return element_at(of->data, of->dtype,
-                      of->transposed ? column * of->stride + row : row * of->stride + column);
-}
-
-/* BLAS counts in ints. An axis whose stride is too long for one is taken a line at a time. */
-static int64_t blas_step(const matrix *as_rows, const matrix *as_columns) {
-    bool too_long = (as_rows && !as_rows->transposed && as_rows->stride > INT_MAX) ||
-                    (as_columns && as_columns->transposed && as_columns->stride > INT_MAX);
-    return too_long ? 1 : INT_MAX;
-}
-
-static void call_blas(const product *p, int64_t row, int64_t column, int64_t inner, int m, int n,
-                      int k) {
-    enum CBLAS_TRANSPOSE a_form = p->a.transposed ? CblasTrans : CblasNoTrans,
-                         b_form = p->b.transposed ? CblasTrans : CblasNoTrans;
-    int a_stride = (int)min_i64(p->a.stride, INT_MAX),
-        b_stride = (int)min_i64(p->b.stride, INT_MAX),
-        out_stride = (int)min_i64(p->out.stride, INT_MAX);
-    void *a = matrix_element(&p->a, row, inner), *b = matrix_element(&p->b, inner, column),
-         *out = matrix_element(&p->out, row, column);
-    float keep = p->bias || inner > 0 ? 1 : 0;
-    if (p->a.dtype == SAET_F64)
-        cblas_dgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, a, a_stride, b, b_stride, keep, out,
-                    out_stride);
-    else
-        cblas_sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, a, a_stride, b, b_stride, keep, out,
-                    out_stride);
-}
-
-static void multiply_with_blas(saet_call *call, const product *p) {
-    if (p->bias) start_from_bias(call, p);
-    int64_t m_step = min_i64(blas_step(&p->a, NULL), blas_step(&p->out, NULL)),
-            n_step = blas_step(NULL, &p->b), k_step = blas_step(&p->b, &p->a);
-    for (int64_t row = 0; row < p->m; row += m_step)
-        for (int64_t column = 0; column < p->n; column += n_step)
-            for (int64_t inner = 0; inner < p->k; inner += k_step)
-                call_blas(p, row, column, inner, (int)min_i64(m_step, p->m - row),
-                          (int)min_i64(n_step, p->n - column), (int)min_i64(k_step, p->k - inner));
-}
-
-static void convert_matrix(saet_call *call, const matrix *to, const matrix *from, int64_t rows,
-                           int64_t columns) {
+void saet_copy_matrix(saet_call *call, const matrix *to, const matrix *from, int64_t rows,
+                      int64_t columns) {
+    /* Both lie the same way round, so copy along their lines. */
     int64_t lines = from->transposed ? columns : rows, length = from->transposed ? rows : columns;
+    saet_device tag = call->device->tag;
     saet_array dst = saet_matrix_array(&(matrix){to->data, to->dtype, false, to->stride, 0}, 1,
-                                       lines, length, SAET_CPU);
+                                       lines, length, tag);
     saet_array src = saet_matrix_array(&(matrix){from->data, from->dtype, false, from->stride, 0},
-                                       1, lines, length, SAET_CPU);
+                                       1, lines, length, tag);
     if (!failed(call->c)) call->device->interface->copy(call->c, call->device, &dst, &src, false);
 }
 
@@ -197,56 +48,51 @@ static matrix f32_matrix_like(saet_call *call, const matrix *like, int64_t rows,
 
 static matrix widened(saet_call *call, const matrix *from, int64_t rows, int64_t columns) {
     matrix wide = f32_matrix_like(call, from, rows, columns);
-    convert_matrix(call, &wide, from, rows, columns);
+    saet_copy_matrix(call, &wide, from, rows, columns);
     return wide;
 }
 
-/* What no library takes as halves is widened to f32 first. */
-static void multiply_one(saet_call *call, const product *p) {
-    if (failed(call->c)) return;
-    product wide = *p;
-    if (p->out.dtype != real_dtype(p->out.dtype)) {
-        wide.out = f32_matrix_like(call, &p->out, p->m, p->n);
-        if (p->bias)
-            wide.bias =
-                widened(call, &(matrix){(void *)p->bias, p->out.dtype, false, p->n, 0}, 1, p->n)
-                    .data;
-        multiply_one(call, &wide);
-        convert_matrix(call, &p->out, &wide.out, p->m, p->n);
-    } else if (multiply_with_onednn(call->c, p)) {
-        return;
-    } else if (p->a.dtype != real_dtype(p->a.dtype)) {
-        wide.a = widened(call, &p->a, p->m, p->k);
-        wide.b = widened(call, &p->b, p->k, p->n);
-        multiply_one(call, &wide);
-    } else {
-        multiply_with_blas(call, p);
-    }
+static bool library_multiplies(saet_call *call, const product *p) {
+#ifdef SAETAPE_CUDA
+    if (call->device->tag != SAET_CPU) return saet_multiply_cuda(call, p);
+#endif
+    return saet_multiply_cpu(call, p);
 }
 
-void saet_multiply_cpu(saet_call *call, const product *p) {
-    int callers_threads = omp_get_max_threads();
-    omp_set_num_threads(call->c->threads); /* both libraries take their count from OpenMP */
-    for (int64_t i = 0; i < p->batch; i++) {
-        product one = *p;
-        one.batch = 1;
-        one.a.data = element_at(p->a.data, p->a.dtype, i * p->a.batch_stride);
-        one.b.data = element_at(p->b.data, p->b.dtype, i * p->b.batch_stride);
-        one.out.data = element_at(p->out.data, p->out.dtype, i * p->out.batch_stride);
-        saet_scope scope = saet_scope_begin(call->c);
-        multiply_one(call, &one);
-        saet_scope_end(call->c, scope);
+static void multiply_in_simpler_steps(saet_call *call, const product *p) {
+    product simpler = *p;
+    if (p->batch > 1) {
+        simpler.batch = 1;
+        for (int64_t i = 0; i < p->batch; i++) {
+            simpler.a.data = element_at(p->a.data, p->a.dtype, i * p->a.batch_stride);
+            simpler.b.data = element_at(p->b.data, p->b.dtype, i * p->b.batch_stride);
+            simpler.out.data = element_at(p->out.data, p->out.dtype, i * p->out.batch_stride);
+            saet_multiply(call, &simpler);
+        }
+    } else if (p->out.dtype != real_dtype(p->out.dtype)) {
+        simpler.out = f32_matrix_like(call, &p->out, p->m, p->n);
+        if (p->bias)
+            simpler.bias =
+                widened(call, &(matrix){(void *)p->bias, p->out.dtype, false, p->n, 0}, 1, p->n)
+                    .data;
+        saet_multiply(call, &simpler);
+        saet_copy_matrix(call, &p->out, &simpler.out, p->m, p->n);
+    } else if (p->a.dtype != p->out.dtype) {
+        simpler.a = widened(call, &p->a, p->m, p->k);
+        simpler.b = widened(call, &p->b, p->k, p->n);
+        saet_multiply(call, &simpler);
+    } else {
+        saet_fail(call->c, SAET_ERROR_UNSUPPORTED,
+                  "the library on %s has no product of these sizes", call->device->name);
     }
-    omp_set_num_threads(callers_threads);
 }
 
 void saet_multiply(saet_call *call, const product *p) {
     if (failed(call->c) || p->batch == 0 || p->m == 0 || p->n == 0) return;
-    if (p->k == 0) start_from_bias(call, p);
-#ifdef SAETAPE_CUDA
-    else if (call->device->tag != SAET_CPU)
-        saet_multiply_cuda(call, p);
-#endif
-    else
-        saet_multiply_cpu(call, p);
+    saet_scope scope = saet_scope_begin(call->c);
+    if (p->k == 0)
+        saet_start_from_bias(call, p);
+    else if (!library_multiplies(call, p))
+        multiply_in_simpler_steps(call, p);
+    saet_scope_end(call->c, scope);
 }

@@ -24,8 +24,13 @@ typedef struct {
 } product;
 
 void saet_multiply(saet_call *call, const product *p);
-void saet_multiply_cpu(saet_call *call, const product *p);
-void saet_multiply_cuda(saet_call *call, const product *p);
+/* False if the device's library cannot take the product as it is. */
+bool saet_multiply_cpu(saet_call *call, const product *p);
+bool saet_multiply_cuda(saet_call *call, const product *p);
+/* Sets the output to the bias, or to zeros. */
+void saet_start_from_bias(saet_call *call, const product *p);
+void saet_copy_matrix(saet_call *call, const matrix *to, const matrix *from, int64_t rows,
+                      int64_t columns);
 
 /* The dtype that products read in place of `dtype`, at the context's precision. */
 saet_dtype saet_product_dtype(const saet_ctx *c, saet_dtype dtype);

@@ -24,7 +24,7 @@ static void decode(saet_call *call, decode_job job) {
     const decode_attrs *attrs = saet_attrs(call);
     const tensor *weight = saet_product_operand(call->c, call->inputs[WEIGHT].used);
     if (failed(call->c) || attrs->rows == 0) return;
-    job.entries = saet_entries_of(call, attrs->rows, attrs->latents);
+    job.codes = saet_entries_of(call, attrs->rows, attrs->latents);
     job.start = attrs->start;
     job.stop = attrs->stop;
     job.width = last_dim(&weight->array);
@@ -241,7 +241,7 @@ static strip weight_row(const decode_job *job, int64_t id, int64_t column) {
 
 /* Rows of the weight are far apart, so each is asked for a few entries before its turn. */
 static void prefetch_row(const decode_job *job, int64_t i, chunk at) {
-    int64_t id = i < job->entries.count ? counted_latent(job, i) : -1;
+    int64_t id = i < job->codes.count ? counted_latent(job, i) : -1;
     if (id < 0) return;
     const char *start = element_at(job->weight, job->weight_dtype, id * job->width + at.column);
     for (int64_t byte = 0; byte < at.count * element_bytes(job->weight_dtype); byte += 64)
@@ -263,7 +263,7 @@ static void decode_chunk(const decode_job *job, real *sum, int64_t first, int64_
 
 /* `row` is room for one row of reals. */
 static void run_row(const decode_job *job, int64_t index, real *row) {
-    int64_t first = row_start(&job->entries, index), last = row_start(&job->entries, index + 1);
+    int64_t first = row_start(&job->codes, index), last = row_start(&job->codes, index + 1);
     for (int64_t i = 0; i < chunk_count(1, job->width); i++) {
         chunk at = chunk_at(i, job->width);
         int64_t offset = index * job->width + at.column;
@@ -295,8 +295,8 @@ CPU_FUNCTION(decode, saet_call *call, const decode_job *job) {
     int64_t room = round_up(job->width, 32);
     real *rows = saet_scratch(call, (size_t)(call->c->threads * room), sizeof *rows);
     if (!rows) return;
-    PARALLEL_FOR_UNEVEN(call->c, (job->entries.count + job->entries.rows) * job->width, 16)
-    for (int64_t row = 0; row < job->entries.rows; row++)
+    PARALLEL_FOR_UNEVEN(call->c, (job->codes.count + job->codes.rows) * job->width, 16)
+    for (int64_t row = 0; row < job->codes.rows; row++)
         run_row(job, row, rows + omp_get_thread_num() * room);
 }
 

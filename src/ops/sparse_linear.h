@@ -11,7 +11,7 @@
        errors   = |residual|^2
        dots     = <residual, weight[id]> for each entry, or 0 outside [start, stop)             */
 typedef struct {
-    entries entries;
+    entries codes;
     int64_t start, stop, width;
     saet_dtype dtype;        /* of everything but the three below */
     saet_dtype weight_dtype; /* also of rounded_residual */
@@ -26,7 +26,7 @@ SAET_END_DECLS
 
 /* Entry i's latent, or -1 if it does not count. */
 SHARED_INLINE int64_t counted_latent(const decode_job *job, int64_t i) {
-    int64_t id = entry_column(&job->entries, i);
+    int64_t id = entry_column(&job->codes, i);
     return id >= job->start && id < job->stop ? id : -1;
 }
 

@@ -5,11 +5,11 @@
 #include "ops/op.h"
 
 /* What is summed: x, x^2, (x - other)^2, or x * other[position along the axis]. */
-typedef enum { SUM_VALUES, SUM_SQUARES, SUM_SQUARED_DIFFERENCES, SUM_WEIGHTED } summand;
+typedef enum { SUM_VALUES, SUM_SQUARES, SUM_SQUARED_DIFFERENCES, SUM_WEIGHTED } summand_kind;
 
 typedef struct {
     int axis; /* or SAET_ALL_AXES */
-    summand summand;
+    summand_kind summand;
     double scale;
     bool mean, root;
 } sum_attrs;
@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     saet_array x, other, out;
     int64_t outer, length, inner;
-    summand summand;
+    summand_kind summand;
     double scale;
     bool root;
 } sum_job;
@@ -33,7 +33,7 @@ void saet_scaled_sum_into(saet_ctx *c, saet_tensor x, double scale, saet_tensor 
 SAET_END_DECLS
 
 #if defined(CPU_VARIANT) || defined(__CUDACC__)
-REAL_INLINE real summand_of(summand kind, real x, real other) {
+REAL_INLINE real summand_of(summand_kind kind, real x, real other) {
     switch (kind) {
     case SUM_SQUARES: return x * x;
     case SUM_SQUARED_DIFFERENCES: return (x - other) * (x - other);

@@ -28,7 +28,7 @@ struct saet_call {
     saet_ctx *c;
     const registered_op *entry;
     saet_call *caller; /* the op that is running this one, if any */
-    device *device;
+    struct device *device;
     bool in_backward, needs_forward;
     const void *attrs;
     tensor *destinations[SAET_MAX_OUTPUTS];

@@ -39,7 +39,7 @@ struct saet_ctx {
     device *devices[MAX_DEVICES]; /* by tag; NULL until used */
     tensor_table tensors;
     object *newest_object;
-    tape *tape;
+    struct tape *tape;
     const tape_hooks *hooks; /* NULL until the tape is used */
     uint64_t epoch;          /* counts the tape's resets */
     int64_t *steps; /* the count of the optimiser in use, so that a fault can name its step */

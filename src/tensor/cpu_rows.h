@@ -10,7 +10,7 @@
 static inline void add_entries(real *sum, const planned_term *t, int64_t first, int64_t last,
                                chunk at) {
     for (int64_t i = first; i < last; i++)
-        add_scaled(sum, (real)t->entries[i].coef,
+        add_scaled(sum, *(const real *)&t->entries[i].coef,
                    strip_at(t->source, t->source_dtype, t->entries[i].offset + at.column),
                    at.count);
 }

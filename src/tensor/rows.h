@@ -25,9 +25,12 @@ typedef struct {
 } term;
 
 /* An entry in sorted order, with its lookups done. */
-typedef struct {
+typedef struct __attribute__((aligned(16))) {
     int64_t offset; /* of its row in the source */
-    double coef;
+    union {
+        float f32;
+        double f64;
+    } coef; /* in the sum's real dtype */
 } sorted_entry;
 
 /* A term as kernels read it. One id can take most entries, and would hold up the thread that sums
@@ -59,6 +62,19 @@ struct term_plan {
     fault_site site;
 };
 
+/* How many of the rising `values` lie below `bound`. */
+SHARED_INLINE int64_t count_below(const int64_t *values, int64_t count, int64_t bound) {
+    int64_t low = 0;
+    while (low < count) {
+        int64_t middle = low + (count - low) / 2;
+        if (values[middle] < bound)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
 /* A row's entries are [first, runs_from), then the whole runs up to runs_to, then [runs_to, last).
  */
 typedef struct {
@@ -89,10 +105,14 @@ SHARED_INLINE sorted_entry look_up_entry(const term_plan *plan, int64_t position
     int64_t row = plan->rows.data ? checked_id(plan->rows.data, plan->rows.dtype, i,
                                                plan->source_rows, plan->site)
                                   : i / (plan->sort.count / plan->source_rows);
-    sorted_entry entry = {0, 0};
+    sorted_entry entry = {0, {0}};
     if (row < 0) return entry;
     entry.offset = row * plan->width;
-    entry.coef = plan->term.coefs ? load_f64(plan->term.coefs, plan->term.coef_dtype, i) : 1;
+    const planned_term *t = &plan->term;
+    if (plan->real == SAET_F64)
+        entry.coef.f64 = t->coefs ? load_f64(t->coefs, t->coef_dtype, i) : 1;
+    else
+        entry.coef.f32 = t->coefs ? load_f32(t->coefs, t->coef_dtype, i) : 1;
     return entry;
 }
 

@@ -19,7 +19,7 @@ struct tensor {
     uint64_t born;         /* when it joined the temporaries */
     tensor *older, *newer; /* in the list of temporaries, or of unused slots */
     saet_array array;
-    storage *storage;         /* NULL for a bundle */
+    struct storage *storage;  /* NULL for a bundle */
     tensor *parts[MAX_PARTS]; /* a bundle only keeps these alive */
     char name[32];
 

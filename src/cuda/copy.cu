@@ -1,0 +1,150 @@
+/* Copying, converting and checking arrays. */
+#include "cuda/device.cuh"
+
+namespace {
+
+template <typename real, bool aligned>
+__global__ void copy_floats(PARAMETER array_walk walk, tiling tiles, bool add) {
+    auto at = tiles.own_columns<aligned>();
+    line to = walk_line(walk, 0, tiles.own_line());
+    pack<real> values = load_quad<real>(walk_line(walk, 1, tiles.own_line()), at);
+    if (add) {
+        pack<real> before = load_quad<real>(to, at);
+        FOR_QUAD (i) values.at[i] += before.at[i];
+    }
+    store_quad(to, at, values);
+}
+
+__global__ void copy_elements(PARAMETER array_walk walk, bool add) {
+    const auto &to = walk.operands[0], &from = walk.operands[1];
+    GRID_STRIDE (i, walk.count)
+        convert_element(to.data, to.dtype, walk_offset(&walk, 0, i), from.data, from.dtype,
+                        walk_offset(&walk, 1, i), add);
+}
+
+__global__ void fill_elements(PARAMETER array_walk walk, uint64_t bits) {
+    GRID_STRIDE (i, walk.count)
+        move_element(walk.operands[0].data, walk_offset(&walk, 0, i), &bits, 0,
+                     walk.operands[0].dtype);
+}
+
+template <typename real, bool aligned>
+__global__ void copy_float_rows(PARAMETER row_copy copy, tiling tiles) {
+    auto at = tiles.own_columns<aligned>();
+    if (at.count == 0) return;
+    pack<real> values = load_quad<real>(
+        line{copy.src.data, copy.src.dtype, copy.ids[tiles.own_line()] * tiles.width}, at);
+    FOR_QUAD (i) values.at[i] *= (real)copy.scale;
+    store_quad(line{copy.dst.data, copy.dst.dtype, tiles.own_line() * tiles.width}, at, values);
+}
+
+__global__ void copy_other_rows(PARAMETER row_copy copy, int64_t width) {
+    GRID_STRIDE (i, copy.dst.count) {
+        int64_t from = copy.ids[i / width] * width + i % width;
+        if (copy.scale == 1)
+            convert_element(copy.dst.data, copy.dst.dtype, i, copy.src.data, copy.src.dtype, from,
+                            false);
+        else
+            store_f64(copy.dst.data, copy.dst.dtype, i,
+                      copy.scale * load_f64(copy.src.data, copy.src.dtype, from));
+    }
+}
+
+struct checked_arrays {
+    static constexpr int MOST = 16;
+    struct {
+        line values;
+        int64_t count;
+        bool aligned;
+    } of[MOST];
+};
+
+template <typename real, bool aligned>
+DEVICE_INLINE bool holds_bad_value(const line &values, int64_t count, bool nan_only) {
+    bool bad = false;
+    for (int64_t start = (int64_t)blockIdx.x * BLOCK * QUAD; start < count;
+         start += (int64_t)gridDim.x * BLOCK * QUAD) {
+        pack<real> some =
+            load_quad<real>(values, columns<aligned>(start, threadIdx.x, BLOCK, count));
+        FOR_QUAD (i) bad |= nan_only ? isnan(some.at[i]) : !isfinite(some.at[i]);
+    }
+    return bad;
+}
+
+__global__ void check_arrays(PARAMETER checked_arrays arrays, bool nan_only, fault_site site) {
+    const auto &a = arrays.of[blockIdx.y];
+    bool bad = a.values.dtype == SAET_F64
+                   ? holds_bad_value<double, false>(a.values, a.count, nan_only)
+               : a.aligned ? holds_bad_value<float, true>(a.values, a.count, nan_only)
+                           : holds_bad_value<float, false>(a.values, a.count, nan_only);
+    if (bad) report_fault(site, nan_only ? FAULT_NAN : FAULT_NOT_FINITE, 0, 0);
+}
+
+saet_dtype wider(const saet_array &a, const saet_array &b) {
+    return a.dtype == SAET_F64 ? a.dtype : b.dtype;
+}
+
+} // namespace
+
+void saet_cuda_copy(saet_ctx *c, device *d, const saet_array *dst, const saet_array *src,
+                    bool add) {
+    on_device current(d, c);
+    const saet_array arrays[] = {*dst, *src};
+    array_walk walk = saet_array_walk(dst->shape, arrays, 2);
+    if (!is_float(dst->dtype) || !is_float(src->dtype))
+        return launch(d, copy_elements, blocks_for(walk.count), BLOCK, walk, add);
+    tiling tiles = tiling_of(walk);
+    with_real_and_alignment(wider(*dst, *src), walk_is_aligned(walk), [&](auto real, auto aligned) {
+        launch(d, copy_floats<decltype(real), aligned()>, tiles.grid(), tiles.block(), walk, tiles,
+               add);
+    });
+}
+
+void saet_cuda_fill(saet_ctx *c, device *d, const saet_array *dst, double value) {
+    on_device current(d, c);
+    union {
+        uint64_t bits;
+        double f64;
+        float f32;
+        int32_t i32;
+        uint16_t half;
+    } element = {};
+    store_f64(&element, dst->dtype, 0, value);
+    if (element.bits == 0 && saet_is_row_major(dst))
+        cudaMemsetAsync(dst->data, 0, (size_t)(dst->count * element_bytes(dst->dtype)),
+                        stream_of(d));
+    else
+        launch(d, fill_elements, blocks_for(dst->count, BLOCK * QUAD), BLOCK,
+               saet_array_walk(dst->shape, dst, 1), element.bits);
+}
+
+void saet_cuda_copy_rows(saet_ctx *c, device *d, const row_copy *copy) {
+    on_device current(d, c);
+    tiling tiles(copy->dst.shape.dims[0], trailing_count(&copy->dst));
+    if (!is_float(copy->dst.dtype) || !is_float(copy->src.dtype))
+        return launch(d, copy_other_rows, blocks_for(copy->dst.count), BLOCK, *copy, tiles.width);
+    with_real_and_alignment(wider(copy->dst, copy->src),
+                            lines_are_aligned(tiles.width, copy->dst, copy->src),
+                            [&](auto real, auto aligned) {
+                                launch(d, copy_float_rows<decltype(real), aligned()>, tiles.grid(),
+                                       tiles.block(), *copy, tiles);
+                            });
+}
+
+void saet_cuda_check_finite(saet_ctx *c, device *d, const saet_array *arrays, int count,
+                            bool nan_only, fault_site site) {
+    on_device current(d, c);
+    for (int first = 0; first < count; first += checked_arrays::MOST) {
+        checked_arrays some = {};
+        int in_launch = std::min(count - first, checked_arrays::MOST);
+        int64_t longest = 0;
+        for (int i = 0; i < in_launch; i++) {
+            const saet_array &a = arrays[first + i];
+            some.of[i] = {{a.data, a.dtype, 0}, a.count, lines_are_aligned(a.count, a)};
+            longest = max_i64(longest, a.count);
+        }
+        launch(d, check_arrays,
+               dim3(std::min(blocks_for(longest, BLOCK * QUAD * 4), 4096U), in_launch), BLOCK, some,
+               nan_only, site);
+    }
+}

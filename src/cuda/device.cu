@@ -1,0 +1,198 @@
+/* A GPU as a device: memory, streams and events. */
+#include "cuda/device.cuh"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+namespace {
+
+const char *cause_of(cudaError_t error) {
+    return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}
+
+void *allocate(int index, size_t bytes) {
+    on_device current(index);
+    void *data;
+    return cudaMalloc(&data, bytes) == cudaSuccess ? data : nullptr;
+}
+
+/* cudaFree waits for the work that may still use the block. */
+void release(int index, void *data) {
+    on_device current(index);
+    cudaFree(data);
+}
+
+void *allocate_pinned(int index, size_t bytes) {
+    on_device current(index);
+    void *data;
+    return cudaHostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped) == cudaSuccess
+               ? data
+               : nullptr;
+}
+
+void release_pinned(int index, void *data) {
+    on_device current(index);
+    cudaFreeHost(data);
+}
+
+void close_gpu(device *d) {
+    on_device current(d);
+    if (d->state && state_of(d).own_stream) cudaStreamDestroy(state_of(d).own_stream);
+    cudaFree(d->fault_flag);
+    cudaFreeHost(d->fault);
+    free(d->state);
+}
+
+int64_t available_bytes(device *d) {
+    on_device current(d);
+    size_t available, total;
+    return cudaMemGetInfo(&available, &total) == cudaSuccess ? (int64_t)available : 0;
+}
+
+bool can_reach(device *d, const void *data) {
+    on_device current(d);
+    cudaPointerAttributes about;
+    if (cudaPointerGetAttributes(&about, data) != cudaSuccess) return false;
+    return about.type == cudaMemoryTypeDevice ? SAET_CUDA(about.device) == d->tag
+                                              : about.devicePointer == data;
+}
+
+void wait_for_stream(saet_ctx *c, device *d) {
+    on_device current(d);
+    d->drains++;
+    saet_device_succeeded(c, d, cause_of(cudaStreamSynchronize(stream_of(d))));
+}
+
+void run(saet_ctx *c, device *d, saet_op_fn kernel, saet_call *call) {
+    on_device current(d, c);
+    kernel(call);
+}
+
+const char *transfer(device *d, void *dst, const void *src, size_t bytes, void *stream) {
+    on_device current(d);
+    return bytes == 0 ? nullptr
+                      : cause_of(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault,
+                                                 static_cast<cudaStream_t>(stream)));
+}
+
+const char *stream_new(device *d, void **stream) {
+    on_device current(d);
+    return cause_of(
+        cudaStreamCreateWithFlags(reinterpret_cast<cudaStream_t *>(stream), cudaStreamNonBlocking));
+}
+
+void stream_free(device *d, void *stream) {
+    on_device current(d);
+    if (!stream) return;
+    cudaStreamSynchronize(static_cast<cudaStream_t>(stream));
+    cudaStreamDestroy(static_cast<cudaStream_t>(stream));
+}
+
+const char *stream_wait(device *d, void *stream, void *event) {
+    on_device current(d);
+    return cause_of(
+        cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), static_cast<cudaEvent_t>(event)));
+}
+
+const char *event_new(device *d, void **event, bool timed) {
+    on_device current(d);
+    return cause_of(cudaEventCreateWithFlags(reinterpret_cast<cudaEvent_t *>(event),
+                                             timed ? cudaEventDefault : cudaEventDisableTiming));
+}
+
+void event_free(device *d, void *event) {
+    on_device current(d);
+    if (event) cudaEventDestroy(static_cast<cudaEvent_t>(event));
+}
+
+const char *event_record(device *d, void *event, void *stream) {
+    on_device current(d);
+    return cause_of(
+        cudaEventRecord(static_cast<cudaEvent_t>(event), static_cast<cudaStream_t>(stream)));
+}
+
+const char *event_wait(device *d, void *event) {
+    on_device current(d);
+    return cause_of(cudaEventSynchronize(static_cast<cudaEvent_t>(event)));
+}
+
+double event_ms(device *d, void *start, void *stop) {
+    on_device current(d);
+    float ms = 0;
+    if (!event_wait(d, stop))
+        cudaEventElapsedTime(&ms, static_cast<cudaEvent_t>(start), static_cast<cudaEvent_t>(stop));
+    return ms;
+}
+
+constexpr device_interface make_interface() {
+    device_interface i = {};
+    i.close = close_gpu;
+    i.available_bytes = available_bytes;
+    i.can_reach = can_reach;
+    i.wait = wait_for_stream;
+    i.run = run;
+    i.copy = saet_cuda_copy;
+    i.fill = saet_cuda_fill;
+    i.copy_rows = saet_cuda_copy_rows;
+    i.check_finite = saet_cuda_check_finite;
+    i.sort_ids = saet_cuda_sort_ids;
+    i.plan_term = saet_cuda_plan_term;
+    i.sum_rows = saet_cuda_sum_rows;
+    i.transfer = transfer;
+    i.stream_new = stream_new;
+    i.stream_free = stream_free;
+    i.stream_wait = stream_wait;
+    i.event_new = event_new;
+    i.event_free = event_free;
+    i.event_record = event_record;
+    i.event_wait = event_wait;
+    i.event_ms = event_ms;
+    return i;
+}
+
+constexpr device_interface cuda_interface = make_interface();
+
+const char *start_gpu(device *d, int index) {
+    on_device current(index);
+    cudaDeviceProp about;
+    if (const char *cause = cause_of(cudaGetDeviceProperties(&about, index))) return cause;
+    snprintf(d->description, sizeof d->description, "%.120s", about.name);
+    d->has_bf16_products = about.major >= 8;
+
+    auto *state = static_cast<cuda_state *>(d->state = calloc(1, sizeof(cuda_state)));
+    d->memory = saet_pool_new({allocate, release, index, false});
+    d->pinned = saet_pool_new({allocate_pinned, release_pinned, index, true});
+    d->fault_flag = static_cast<int *>(allocate(index, sizeof(int)));
+    d->fault = static_cast<fault_record *>(allocate_pinned(index, sizeof(fault_record)));
+    if (!state || !d->memory || !d->pinned || !d->fault_flag || !d->fault)
+        return "out of memory, or the GPU is taken";
+    *d->fault = {};
+    state->compute_capability = 10 * about.major + about.minor;
+    state->multiprocessors = about.multiProcessorCount;
+    if (const char *cause = stream_new(d, &d->stream)) return cause;
+    state->own_stream = stream_of(d);
+    return cause_of(cudaMemsetAsync(d->fault_flag, 0, sizeof(int), stream_of(d)));
+}
+
+} // namespace
+
+int saet_cuda_count(void) {
+    int count = 0;
+    if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+    cudaGetLastError();
+    return 0;
+}
+
+bool saet_cuda_open(saet_ctx *c, device *d) {
+    int index = d->tag - SAET_CUDA(0), count = 0;
+    const char *cause = cause_of(cudaGetDeviceCount(&count));
+    cudaGetLastError();
+    if (cause)
+        saet_fail(c, SAET_ERROR_DEVICE, "cannot use %s: no GPU is usable (%s)", d->name, cause);
+    else if (index >= count)
+        saet_fail(c, SAET_ERROR_DEVICE, "cannot use %s: this machine has %d GPU%s", d->name, count,
+                  count == 1 ? "" : "s");
+    if (failed(c)) return false;
+    d->interface = &cuda_interface;
+    return saet_device_succeeded(c, d, start_gpu(d, index));
+}

@@ -1,0 +1,202 @@
+/* The k best of each row. A block takes a row. */
+#include "cuda/keys.cuh"
+
+namespace {
+
+constexpr int MOST_CANDIDATES = 1024, MOST_FOR_ONE_READ = BLOCK / 2;
+
+template <typename key>
+struct candidate {
+    key rank_key;
+    int64_t id;
+    DEVICE_INLINE bool beats(const candidate &other) const {
+        return rank_key > other.rank_key || (rank_key == other.rank_key && id < other.id);
+    }
+};
+
+struct topk_job {
+    score_piece piece;
+    select_attrs attrs;
+    saet_array values, ids; /* bool ids are a mask */
+    void *long_lists;       /* k candidates for each block, if they outgrow its shared memory */
+};
+
+/* The k-th highest of the block's keys, or a lower key that only k of them reach. */
+template <typename key>
+DEVICE_INLINE key floor_of_block(key own, int k) {
+    key floor = 0;
+    for (key bit = key{1} << (8 * sizeof(key) - 1); bit; bit >>= 1) {
+        int reached = __syncthreads_count(own >= (floor | bit));
+        if (reached >= k) floor |= bit;
+        if (reached == k) break;
+    }
+    return floor;
+}
+
+/* Reads the row once. Each thread keeps the maximum of its share, and the k-th of those maxima is a
+   floor under the row's k-th value. So only about k shares are read again. Returns how many
+   candidates there are, which many ties can take past what the list holds. */
+template <typename T>
+DEVICE_INLINE int collect_above_floor(const keyed_row<T> &row, int k, candidate<key_for<T>> *list) {
+    using key = key_for<T>;
+    __shared__ int shares[BLOCK], share_count, count;
+    if (threadIdx.x == 0) share_count = count = 0;
+    key highest = row.highest(threadIdx.x, BLOCK, row.loads()),
+        floor = max(floor_of_block(highest, k), key{1});
+    if (highest >= floor) shares[atomicAdd(&share_count, 1)] = threadIdx.x;
+    __syncthreads();
+
+    int rounds_at_once = BLOCK / share_count, own_round = threadIdx.x / share_count;
+    int64_t step = (int64_t)rounds_at_once * BLOCK,
+            first = own_round < rounds_at_once
+                        ? own_round * BLOCK + shares[threadIdx.x % share_count]
+                        : row.loads();
+    bool overflowed = false;
+    for (int64_t index = first; index < row.loads() && !overflowed; index += step) {
+        auto keys = row.keys(index);
+#pragma unroll
+        for (int i = 0; i < row.PER_LOAD; i++) {
+            if (keys.at[i] < floor) continue;
+            int place = atomicAdd(&count, 1);
+            overflowed = place >= MOST_CANDIDATES;
+            if (!overflowed) list[place] = {keys.at[i], index * row.PER_LOAD + i};
+        }
+    }
+    __syncthreads();
+    return count;
+}
+
+/* The way for any k and any ties, at the cost of a read for each byte of the key. */
+template <typename T>
+DEVICE_INLINE cutoff<key_for<T>> find_cutoff(const keyed_row<T> &row, int64_t k) {
+    using key = key_for<T>;
+    constexpr int64_t COUNTABLE = 1 << 28; /* loads whose keys a 32-bit counter can hold */
+    __shared__ unsigned histogram[BLOCK];
+    cutoff<key> search = {0, 0, k};
+    for (int shift = 8 * sizeof(key) - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+        int64_t with_own_digit = 0;
+        for (int64_t start = 0; start < row.loads(); start += COUNTABLE) {
+            histogram[own_digit()] = 0;
+            __syncthreads();
+            BLOCK_STRIDE (index, min_i64(COUNTABLE, row.loads() - start)) {
+                auto keys = row.keys(start + index);
+#pragma unroll
+                for (int i = 0; i < row.PER_LOAD; i++)
+                    if (search.matches(keys.at[i]))
+                        atomicAdd(&histogram[digit_of(keys.at[i], shift)], 1);
+            }
+            __syncthreads();
+            with_own_digit += histogram[own_digit()];
+        }
+        search = narrowed(search, shift, with_own_digit);
+    }
+    return search;
+}
+
+/* A bitonic sort in which every comparison points the same way, so any length will do. */
+template <typename key>
+DEVICE_INLINE void sort_best_first(candidate<key> *list, int64_t count) {
+    for (int64_t size = 2; size < 2 * count; size *= 2) {
+        for (int64_t distance = size / 2; distance > 0; distance /= 2) {
+            BLOCK_STRIDE (i, count) {
+                int64_t other = i ^ (2 * distance == size ? size - 1 : distance);
+                if (other < i || other >= count) continue;
+                candidate<key> one = list[i], two = list[other];
+                if (two.beats(one)) list[i] = two, list[other] = one;
+            }
+            __syncthreads();
+        }
+    }
+}
+
+template <typename T>
+DEVICE_INLINE void write_winners(const topk_job &job, const keyed_row<T> &row, int64_t index,
+                                 candidate<key_for<T>> *list, int64_t count) {
+    bool is_sorted = count > BLOCK;
+    if (is_sorted) sort_best_first(list, count);
+    BLOCK_STRIDE (i, count) {
+        auto own = list[i];
+        auto value = (real_for<T>)row.values[own.id];
+        int64_t rank = is_sorted ? i : 0;
+        for (int other = 0; !is_sorted && other < count; other++) rank += list[other].beats(own);
+        if (rank >= job.attrs.k) continue;
+        store(job.values.data, job.values.dtype, index * job.attrs.k + rank,
+              job.attrs.relu && value <= 0 ? 0 : value);
+        store_integer(job.ids.data, job.ids.dtype, index * job.attrs.k + rank, own.id);
+    }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(BLOCK, 4) select_rows(PARAMETER topk_job job) {
+    using key = key_for<T>;
+    __shared__ candidate<key> short_list[MOST_CANDIDATES];
+    int64_t k = job.attrs.k;
+    for (int64_t index = blockIdx.x; index < job.piece.rows; index += gridDim.x) {
+        keyed_row<T> row(job.piece, index, job.attrs.smallest);
+        candidate<key> *list = k > MOST_CANDIDATES
+                                   ? static_cast<candidate<key> *>(job.long_lists) + blockIdx.x * k
+                                   : short_list;
+        int64_t count =
+            k <= MOST_FOR_ONE_READ ? collect_above_floor(row, (int)k, short_list) : INT64_MAX;
+        if (count > MOST_CANDIDATES) {
+            visit_in_order(row, 0, job.piece.columns, find_cutoff(row, k), 0, 0,
+                           [&](int64_t id, key own, int64_t place) {
+                               if (place >= 0) list[place] = {own, id};
+                           });
+            count = k;
+            __syncthreads();
+        }
+        write_winners(job, row, job.piece.first_row + index, list, count);
+        __syncthreads();
+    }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(BLOCK) keep_in_rows(PARAMETER topk_job job) {
+    for (int64_t index = blockIdx.x; index < job.piece.rows; index += gridDim.x) {
+        keyed_row<T> row(job.piece, index, false);
+        int64_t start = index * job.piece.columns;
+        visit_in_order(row, 0, job.piece.columns, find_cutoff(row, job.attrs.k), 0, 0,
+                       [&](int64_t id, key_for<T>, int64_t place) {
+                           static_cast<T *>(job.values.data)[start + id] =
+                               place >= 0 ? row.values[id] : T{};
+                           static_cast<bool *>(job.ids.data)[start + id] = place >= 0;
+                       });
+    }
+}
+
+/* Enough rows for an efficient product, within a bound on memory. */
+int64_t rows_per_piece(const scores &s) {
+    return std::clamp<int64_t>(2048, saet_rows_within(&s, 96 << 20),
+                               saet_rows_within(&s, 512 << 20));
+}
+
+} // namespace
+
+extern "C" void saet_topk_cuda(saet_call *call) {
+    const device *d = call->device;
+    topk_job job = {{},
+                    *static_cast<const select_attrs *>(saet_attrs(call)),
+                    saet_output(call, SELECTED_VALUES),
+                    saet_output(call, SELECTED_IDS),
+                    nullptr};
+    if (job.attrs.k == 0)
+        for (int output : {SELECTED_VALUES, SELECTED_IDS})
+            saet_fill(call->c, saet_output_tensor(call, output), 0);
+    if (job.attrs.k == 0 || job.values.count == 0) return;
+    scores s = saet_open_scores(call, saet_output_tensor(call, SELECTED_CENTRED_X), true);
+    if (!saet_cut_scores(&s, rows_per_piece(s), s.columns)) return;
+    bool keeps = job.ids.dtype == SAET_BOOL, needs_lists = !keeps && job.attrs.k > MOST_CANDIDATES;
+    int64_t most_blocks = needs_lists ? min_i64(s.piece_rows, 512) : s.piece_rows;
+    if (needs_lists)
+        job.long_lists = scratch<candidate<uint64_t>>(call->c, d, most_blocks * job.attrs.k);
+
+    for (int64_t first_row = 0; first_row < s.rows; first_row += s.piece_rows) {
+        job.piece = saet_score_piece(&s, first_row, 0);
+        if (failed(call->c)) return;
+        with_float_type(s.dtype, [&](auto type) {
+            launch(d, keeps ? keep_in_rows<decltype(type)> : select_rows<decltype(type)>,
+                   blocks_for(min_i64(job.piece.rows, most_blocks), 1), BLOCK, job);
+        });
+    }
+}
