@@ -1,0 +1,72 @@
+/* AuxK, the loss that gives dead latents a gradient:
+
+       a = ReLU of each row's min(d / 2, dead) largest z among the dead latents
+       AuxK = weight * mean |a W_dec - e|^2 / Var(e), with e held constant
+
+   So many entries a row would swamp the sparse kernels. The dead latents' rows are gathered
+   instead, and the products are small and dense. */
+#include "sae/training.h"
+
+#include "saetape/ops.h"
+
+#include <math.h>
+
+/* The gathered rows come in multiples of this, so that few sizes of memory block and product occur
+   while the number of dead latents wanders. */
+enum { ROW_MULTIPLE = 128 };
+
+/* [gathered]: 0 for each dead latent, then minus infinity for the live ones that pad them. */
+static saet_tensor padding_bias(saet_ctx *c, saet_trainer *trainer, int64_t dead,
+                                int64_t gathered) {
+    int64_t latents = trainer->sae->latents, length = latents + ROW_MULTIPLE;
+    /* Every such vector is a window on this one. */
+    if (saet_is_none(trainer->aux_padding)) {
+        saet_tensor all = saet_zeros(c, SAET_SHAPE(length), SAET_F32, trainer->sae->device);
+        saet_fill(c, saet_slice(c, all, 0, latents, length), -INFINITY);
+        if (saet_ok(c))
+            trainer->aux_padding = all;
+        else
+            saet_free(c, all);
+    }
+    return saet_slice(c, trainer->aux_padding, 0, latents - dead, latents - dead + gathered);
+}
+
+static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_aux_k_options *aux,
+                               int64_t dead) {
+    int64_t gathered = (dead + ROW_MULTIPLE - 1) / ROW_MULTIPLE * ROW_MULTIPLE;
+    if (gathered > trainer->sae->latents) gathered = trainer->sae->latents;
+    saet_tensor ids = saet_nonzero(c, trainer->firing.judged.mask, gathered);
+
+    saet_tensor x = saet_is_none(aux->pre_bias) ? aux->x : saet_sub(c, aux->x, aux->pre_bias);
+    saet_tensor bias =
+        saet_add(c, saet_gather(c, aux->bias, ids), padding_bias(c, trainer, dead, gathered));
+    saet_tensor z = saet_linear(c, x, saet_gather(c, aux->encoder, ids), bias);
+
+    int64_t d = saet_dim(c, aux->residual, -1), k = d > 1 ? d / 2 : 1;
+    saet_tensor a = saet_relu(c, k < dead ? saet_keep_topk(c, z, k) : z);
+    return saet_matmul(c, a, saet_gather(c, aux->decoder, ids));
+}
+
+saet_tensor saet_add_aux_k(saet_ctx *c, saet_trainer *trainer, saet_tensor loss,
+                           const saet_aux_k_options *options) {
+    saet_aux_k_options aux = {0};
+    saet_sae_read_struct(c, "AuxK's options", &aux, sizeof aux, options);
+    if (!saet_trainer_check(c, trainer)) return SAET_NONE;
+    if (!(aux.weight >= 0))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "AuxK's weight must be 0 or more, not %g", aux.weight);
+    if (saet_is_none(trainer->firing.judged.mask))
+        saet_fail(c, SAET_ERROR_STATE, "AuxK comes after saet_trainer_count_firing");
+
+    /* The step before sent this count, so reading it does not drain the stream. */
+    double dead = aux.weight > 0 ? saet_item(c, trainer->firing.judged.count) : 0;
+    if (!saet_ok(c)) return SAET_NONE;
+    if (dead == 0) return loss;
+
+    saet_tensor e = saet_detach(c, aux.residual);
+    saet_tensor error = saet_mse(c, decode_dead(c, trainer, &aux, (int64_t)dead), e);
+    /* One row, or equal ones, have no variance. */
+    double least = 1e-6 * saet_sae_variance(c, trainer->sae, trainer->sae->arch.first_target) /
+                   (double)saet_dim(c, e, -1);
+    saet_tensor variance = saet_clamp(c, saet_element_variance(c, e), least, INFINITY);
+    return saet_add(c, loss, saet_div(c, error, saet_scale(c, variance, 1 / aux.weight)));
+}

@@ -1,0 +1,45 @@
+/* Where a model's data came from, in the terms that SAELens's tools expect. */
+#include "sae/model.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* The JSON object that a producer of activations leaves for cfg.json, or NULL if there is none. */
+static json_t *read_origin(saet_ctx *c, const saet_loader *loader) {
+    const char *source = "the data's metadata \"sae_lens\"";
+    const char *text = saet_loader_metadata(c, loader, 0, "sae_lens");
+    json_t *origin = text ? saet_json_parse(c, text, strlen(text), source) : NULL;
+    if (origin && !json_is_object(origin))
+        saet_fail(c, SAET_ERROR_INPUT, "%s is not a JSON object", source);
+    return origin;
+}
+
+void saet_sae_merge_metadata(saet_ctx *c, saet_sae *sae, json_t *metadata) {
+    if (json_is_object(metadata) && json_object_update(sae->metadata, metadata) != 0)
+        saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the model's metadata");
+}
+
+void saet_sae_take_metadata(saet_ctx *c, saet_sae *sae, const saet_loader *loader) {
+    json_t *origin = read_origin(c, loader);
+    saet_sae_merge_metadata(c, sae, origin);
+    json_decref(origin);
+}
+
+void saet_sae_set_metadata(saet_ctx *c, saet_sae *sae, const char *key, const char *value) {
+    if (!key || !value) saet_fail(c, SAET_ERROR_ARGUMENT, "metadata needs a key and a value");
+    if (saet_sae_check(c, sae)) saet_json_set(c, sae->metadata, key, saet_json_string(value));
+}
+
+const char *saet_sae_data_warning(saet_ctx *c, saet_sae *sae, const saet_loader *loader) {
+    if (!saet_sae_check(c, sae)) return NULL;
+    json_t *origin = read_origin(c, loader);
+    const char *trained_on = json_string_value(json_object_get(sae->metadata, "hook_name"));
+    const char *given = json_string_value(json_object_get(origin, "hook_name"));
+    bool differs = trained_on && given && strcmp(trained_on, given) != 0;
+    if (differs)
+        (void)snprintf(sae->warning, sizeof sae->warning,
+                       "the model was trained on %.100s, but the data is from %.100s", trained_on,
+                       given);
+    json_decref(origin);
+    return differs ? sae->warning : NULL;
+}

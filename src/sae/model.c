@@ -1,0 +1,132 @@
+/* The model object: its life, its sizes and settings, and running it. */
+#include "sae/model.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void free_model(saet_ctx *c, void *object) {
+    saet_sae *sae = object;
+    for (int i = 0; i < sae->weight_count; i++) saet_free(c, sae->weights[i].tensor);
+    for (int i = 0; sae->streams && i < sae->arch.streams; i++) saet_free(c, sae->streams[i].mean);
+    free(sae->weights);
+    free(sae->streams);
+    free(sae->settings);
+    json_decref(sae->metadata);
+}
+
+static const saet_object_type model_type = {"model", free_model};
+
+bool saet_sae_check(saet_ctx *c, const saet_sae *sae) {
+    return saet_object_check(c, &model_type, sae);
+}
+
+void saet_sae_free(saet_ctx *c, saet_sae *sae) {
+    saet_object_free(c, &model_type, sae);
+}
+
+static bool check_arch(saet_ctx *c, const saet_arch *arch) {
+    if (!arch->name || !arch->declare || !arch->start || !arch->encode || !arch->decode ||
+        !arch->loss)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "an architecture needs a name, declare, start, encode, decode and loss");
+    else if (arch->first_target < 0 || arch->first_target >= arch->streams)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "%s has %d streams, so its first target cannot be %d",
+                  arch->name, arch->streams, arch->first_target);
+    return saet_ok(c);
+}
+
+static void copy_default_settings(saet_ctx *c, saet_sae *sae) {
+    size_t count = 0;
+    while (sae->arch.settings && sae->arch.settings[count].name) count++;
+    sae->settings = saet_realloc(c, NULL, count + 1, sizeof *sae->settings);
+    if (!sae->settings) return;
+    for (size_t i = 0; i < count; i++) sae->settings[i] = sae->arch.settings[i];
+    sae->settings[count] = (saet_setting){NULL, 0};
+}
+
+saet_sae *saet_sae_begin(saet_ctx *c, const saet_arch *arch, int64_t latents) {
+    saet_arch known = {0};
+    if (!saet_sae_read_struct(c, "the architecture", &known, sizeof known, arch)) return NULL;
+    if (!check_arch(c, &known)) return NULL;
+    if (latents < 1 || latents > INT32_MAX)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "a model has 1 to %d latents, not %" PRId64, INT32_MAX,
+                  latents);
+    saet_sae *sae = saet_object_new(c, &model_type, sizeof *sae);
+    if (!sae) return NULL;
+    sae->arch = known;
+    sae->latents = latents;
+    sae->streams = saet_realloc(c, NULL, (size_t)known.streams, sizeof *sae->streams);
+    for (int i = 0; sae->streams && i < known.streams; i++)
+        sae->streams[i] = (sae_stream){.scale = 1};
+    copy_default_settings(c, sae);
+    /* Without a version, SAELens would read the folder in the format of its older releases. */
+    sae->metadata = json_object();
+    saet_json_set(c, sae->metadata, "sae_lens_version", saet_json_string("6.0.0"));
+    return saet_sae_end(c, sae);
+}
+
+saet_sae *saet_sae_end(saet_ctx *c, saet_sae *sae) {
+    if (saet_ok(c)) return sae;
+    saet_sae_free(c, sae);
+    return NULL;
+}
+
+const sae_stream *saet_sae_stream(saet_ctx *c, const saet_sae *sae, int stream) {
+    if (!saet_sae_check(c, sae)) return NULL;
+    if (stream >= 0 && stream < sae->arch.streams) return &sae->streams[stream];
+    saet_fail(c, SAET_ERROR_INDEX, "%s has no stream %d", sae->arch.name, stream);
+    return NULL;
+}
+
+int64_t saet_sae_latents(saet_ctx *c, const saet_sae *sae) {
+    return saet_sae_check(c, sae) ? sae->latents : 0;
+}
+
+int64_t saet_sae_width(saet_ctx *c, const saet_sae *sae, int stream) {
+    const sae_stream *found = saet_sae_stream(c, sae, stream);
+    return found ? found->width : 0;
+}
+
+double saet_sae_setting(saet_ctx *c, const saet_sae *sae, const char *name) {
+    if (!saet_sae_check(c, sae)) return 0;
+    for (const saet_setting *setting = sae->settings; name && setting->name; setting++)
+        if (strcmp(setting->name, name) == 0) return setting->value;
+    saet_fail(c, SAET_ERROR_ARGUMENT, "%s has no setting \"%s\"", sae->arch.name, name ? name : "");
+    return 0;
+}
+
+int64_t saet_sae_check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows) {
+    if (!saet_sae_check(c, sae)) return 0;
+    if (!rows) {
+        saet_fail(c, SAET_ERROR_ARGUMENT, "a null pointer was given for the rows");
+        return 0;
+    }
+    int64_t count = saet_dim(c, rows[0], 0);
+    for (int i = 0; i < sae->arch.streams; i++) {
+        saet_shape shape = saet_shape_of(c, rows[i]);
+        if (shape.rank != 2 || shape.dims[0] != count)
+            saet_fail(c, SAET_ERROR_SHAPE, "each stream's rows must be a matrix of one height");
+        else if (shape.dims[1] != sae->streams[i].width)
+            saet_fail(c, SAET_ERROR_SHAPE,
+                      "the model takes rows of width %" PRId64 ", but the data has width %" PRId64,
+                      sae->streams[i].width, shape.dims[1]);
+        else if (saet_dtype_of(c, rows[i]) != SAET_F32)
+            saet_fail(c, SAET_ERROR_DTYPE, "a model takes f32 rows, not %s",
+                      saet_dtype_name(saet_dtype_of(c, rows[i])));
+    }
+    return saet_ok(c) ? count : 0;
+}
+
+saet_codes saet_sae_encode(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows) {
+    saet_sae_check_rows(c, sae, rows);
+    return saet_ok(c) ? sae->arch.encode(c, sae, rows) : (saet_codes){SAET_NONE};
+}
+
+saet_tensor saet_sae_decode(saet_ctx *c, const saet_sae *sae, saet_codes codes,
+                            const saet_tensor *rows, int stream) {
+    saet_sae_check_rows(c, sae, rows);
+    if (saet_sae_stream(c, sae, stream) && stream < sae->arch.first_target)
+        saet_fail(c, SAET_ERROR_INDEX, "%s does not predict stream %d", sae->arch.name, stream);
+    return saet_ok(c) ? sae->arch.decode(c, sae, codes, rows, stream) : SAET_NONE;
+}

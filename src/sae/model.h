@@ -1,0 +1,98 @@
+/* A model's insides, and the helpers that this layer's files share. */
+#ifndef SAETAPE_SAE_MODEL_H
+#define SAETAPE_SAE_MODEL_H
+
+#include "saetape/arch.h"
+#include "json/json.h"
+
+/* A named parameter or state buffer. */
+typedef struct {
+    char name[32];
+    saet_shape shape;
+    saet_tensor tensor;
+    bool trained;
+    bool saved_transposed;
+    int from, to;
+    saet_optim_settings optim;
+} sae_weight;
+
+/* What is known of one stream of data. A loaded model has no mean or variance. */
+typedef struct {
+    int64_t width;
+    double scale;
+    saet_tensor mean;
+    double variance;
+} sae_stream;
+
+struct saet_sae {
+    saet_arch arch;
+    saet_device device;
+    int64_t latents;
+    sae_stream *streams;    /* arch.streams of them */
+    saet_setting *settings; /* the architecture's list with this model's values */
+    sae_weight *weights;
+    int weight_count;
+    bool declaring;
+    json_t *metadata;
+    char warning[256];
+};
+
+/* model.c */
+
+/* True if there is no error and `sae` is alive; otherwise records why not. */
+bool saet_sae_check(saet_ctx *c, const saet_sae *sae);
+/* A model with default settings, whose streams' widths are still to be filled in. */
+saet_sae *saet_sae_begin(saet_ctx *c, const saet_arch *arch, int64_t latents);
+/* Returns `sae`, or frees it and returns NULL if making it failed. */
+saet_sae *saet_sae_end(saet_ctx *c, saet_sae *sae);
+/* The stream of that number, or NULL with an error. */
+const sae_stream *saet_sae_stream(saet_ctx *c, const saet_sae *sae, int stream);
+/* The number of rows in a batch, or 0 with an error if the batch does not suit the model. */
+int64_t saet_sae_check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows);
+
+/* weights.c */
+
+/* The weight of that name, or NULL. */
+const sae_weight *saet_sae_find_weight(const saet_sae *sae, const char *name);
+/* Runs the architecture's `declare`, then makes its tensors as zeros. */
+void saet_sae_make_weights(saet_ctx *c, saet_sae *sae);
+/* The bytes of the parameters, and of the state buffers too if `with_state`. */
+double saet_sae_bytes(const saet_sae *sae, bool with_state);
+/* A weight as it applies to raw activations. It lives like an op's result. */
+saet_tensor saet_sae_raw_weight(saet_ctx *c, const saet_sae *sae, const sae_weight *weight);
+
+/* metadata.c */
+
+/* Adds the keys of `metadata`, if that is an object, to the model's. */
+void saet_sae_merge_metadata(saet_ctx *c, saet_sae *sae, json_t *metadata);
+/* Copies what the loader's data says of its origin into the model's metadata. */
+void saet_sae_take_metadata(saet_ctx *c, saet_sae *sae, const saet_loader *loader);
+
+/* start.c */
+
+/* The mean over all elements of the squared distance from the mean row. */
+saet_tensor saet_element_variance(saet_ctx *c, saet_tensor rows);
+
+/* saelens.c */
+
+/* saet_sae_save, with log10 firing rates beside the model unless `sparsity` is null. */
+void saet_save_saelens(saet_ctx *c, const saet_sae *sae, saet_tensor sparsity, const char *folder);
+
+/* support.c */
+
+/* Reads a struct that starts with its size, as a caller of any version laid it out. The fields that
+   it lacks keep the values that they have in `known`. False, with an error, if it is null. */
+bool saet_sae_read_struct(saet_ctx *c, const char *what, void *known, size_t known_bytes,
+                          const void *given);
+/* The reverse: fills as much of the caller's struct as its size allows. */
+void saet_sae_write_struct(saet_ctx *c, const char *what, void *given, const void *known,
+                           size_t known_bytes);
+/* An error unless the device has room. The system may promise memory that it cannot give, and then
+   kill the process when that is touched, so it is not enough to try. */
+void saet_sae_need_memory(saet_ctx *c, saet_device device, double bytes, const char *what);
+/* "folder/name", which free() releases. NULL on error. */
+char *saet_sae_path(saet_ctx *c, const char *folder, const char *name);
+/* Makes a folder and those above it, unless they exist. */
+void saet_sae_make_folder(saet_ctx *c, const char *folder);
+
+#endif

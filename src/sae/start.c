@@ -1,0 +1,104 @@
+/* A new model, from its settings and the statistics of its data. */
+#include "sae/model.h"
+
+#include "saetape/ops.h"
+#include "saetape/tape.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Keeps the starting weights independent of anything else that the same seed draws. */
+enum { WEIGHTS_RNG_STREAM = 0x5ae };
+
+saet_tensor saet_element_variance(saet_ctx *c, saet_tensor rows) {
+    return saet_mse(c, rows, saet_broadcast(c, saet_mean(c, rows, 0), saet_shape_of(c, rows)));
+}
+
+static void describe_stream(saet_ctx *c, sae_stream *stream, saet_tensor mean, double variance) {
+    stream->width = saet_count(c, mean);
+    stream->mean = saet_keep(c, saet_clone(c, mean));
+    /* Losses divide by the variance, which is 0 for constant data. */
+    double mean_norm = saet_item(c, saet_row_norms(c, mean));
+    stream->variance = fmax(variance, fmax(1e-10 * mean_norm * mean_norm, 1e-20));
+    if (!isfinite(variance))
+        saet_fail(c, SAET_ERROR_NOT_FINITE, "the variance of the model's data is not finite");
+}
+
+static void describe_loader(saet_ctx *c, saet_sae *sae, const saet_loader *loader) {
+    for (int i = 0; i < sae->arch.streams; i++) {
+        sae->streams[i].scale = saet_loader_scale(c, loader, i);
+        describe_stream(c, &sae->streams[i], saet_loader_mean(c, loader, i),
+                        saet_loader_variance(c, loader, i));
+    }
+    saet_sae_take_metadata(c, sae, loader);
+}
+
+static void describe_rows(saet_ctx *c, saet_sae *sae, const saet_tensor *rows) {
+    for (int i = 0; i < sae->arch.streams; i++) sae->streams[i].width = saet_dim(c, rows[i], -1);
+    if (saet_sae_check_rows(c, sae, rows) == 0)
+        saet_fail(c, SAET_ERROR_SHAPE, "a model cannot start from no rows");
+    for (int i = 0; i < sae->arch.streams; i++) {
+        double per_element = saet_item(c, saet_element_variance(c, rows[i]));
+        describe_stream(c, &sae->streams[i], saet_mean(c, rows[i], 0),
+                        per_element * (double)sae->streams[i].width);
+    }
+}
+
+static void take_settings(saet_ctx *c, saet_sae *sae, const saet_setting *given) {
+    for (; given && given->name; given++) {
+        saet_setting *own = sae->settings;
+        while (own->name && strcmp(own->name, given->name) != 0) own++;
+        if (own->name)
+            own->value = given->value;
+        else
+            saet_fail(c, SAET_ERROR_ARGUMENT, "%s has no setting \"%s\"", sae->arch.name,
+                      given->name);
+    }
+    for (const saet_setting *own = sae->settings; own->name; own++)
+        if (!isfinite(own->value))
+            saet_fail(c, SAET_ERROR_ARGUMENT, "%s needs a number for its setting \"%s\"",
+                      sae->arch.name, own->name);
+}
+
+saet_sae *saet_sae_new(saet_ctx *c, const saet_sae_options *options) {
+    saet_sae_options known = {0};
+    if (!saet_sae_read_struct(c, "the model's options", &known, sizeof known, options)) return NULL;
+    if (!known.loader == !known.rows) {
+        saet_fail(c, SAET_ERROR_ARGUMENT, "a new model needs either a loader or rows");
+        return NULL;
+    }
+    saet_sae *sae = saet_sae_begin(c, known.arch, known.latents);
+    if (!sae) return NULL;
+    take_settings(c, sae, known.settings);
+
+    saet_scope scope = saet_scope_begin(c);
+    saet_no_grad_begin(c);
+    if (known.rows)
+        describe_rows(c, sae, known.rows);
+    else
+        describe_loader(c, sae, known.loader);
+    sae->device = saet_device_of(c, sae->streams[0].mean);
+    saet_sae_make_weights(c, sae);
+    saet_rng rng = saet_rng_new(known.seed, WEIGHTS_RNG_STREAM);
+    if (saet_ok(c)) sae->arch.start(c, sae, &rng);
+    saet_no_grad_end(c);
+    saet_scope_end(c, scope);
+    return saet_sae_end(c, sae);
+}
+
+static const sae_stream *described_stream(saet_ctx *c, const saet_sae *sae, int stream) {
+    const sae_stream *found = saet_sae_stream(c, sae, stream);
+    if (!found || !saet_is_none(found->mean)) return found;
+    saet_fail(c, SAET_ERROR_STATE, "a loaded model has no statistics of its data to train with");
+    return NULL;
+}
+
+saet_tensor saet_sae_mean(saet_ctx *c, const saet_sae *sae, int stream) {
+    const sae_stream *found = described_stream(c, sae, stream);
+    return found ? found->mean : SAET_NONE;
+}
+
+double saet_sae_variance(saet_ctx *c, const saet_sae *sae, int stream) {
+    const sae_stream *found = described_stream(c, sae, stream);
+    return found ? found->variance : 1;
+}

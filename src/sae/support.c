@@ -1,0 +1,78 @@
+/* Sized structs, memory checks and paths. */
+#include "sae/model.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* How many bytes the caller's struct shares with ours, or 0 with an error. */
+static size_t shared_bytes(saet_ctx *c, const char *what, const void *given, size_t known_bytes) {
+    size_t size = given ? *(const size_t *)given : 0;
+    if (!given)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "a null pointer was given for %s", what);
+    else if (size < sizeof size)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the size field of %s is not set", what);
+    if (!saet_ok(c)) return 0;
+    return size < known_bytes ? size : known_bytes;
+}
+
+bool saet_sae_read_struct(saet_ctx *c, const char *what, void *known, size_t known_bytes,
+                          const void *given) {
+    size_t bytes = shared_bytes(c, what, given, known_bytes);
+    if (bytes == 0) return false;
+    memcpy(known, given, bytes);
+    *(size_t *)known = known_bytes;
+    return true;
+}
+
+void saet_sae_write_struct(saet_ctx *c, const char *what, void *given, const void *known,
+                           size_t known_bytes) {
+    size_t bytes = shared_bytes(c, what, given, known_bytes);
+    if (bytes == 0) return;
+    memcpy((size_t *)given + 1, (const size_t *)known + 1, bytes - sizeof(size_t));
+}
+
+void saet_sae_need_memory(saet_ctx *c, saet_device device, double bytes, const char *what) {
+    const double gib = 1 << 30;
+    int64_t cached = saet_device_counter(c, device, SAET_MEMORY_RESERVED) -
+                     saet_device_counter(c, device, SAET_MEMORY_IN_USE);
+    double room = (double)(saet_device_counter(c, device, SAET_MEMORY_AVAILABLE) + cached);
+    if (saet_ok(c) && bytes > room)
+        saet_fail(c, SAET_ERROR_MEMORY,
+                  "out of memory on %s: %s needs %.2f GiB, and %.2f GiB is available",
+                  saet_device_name(c, device), what, bytes / gib, room / gib);
+}
+
+char *saet_sae_path(saet_ctx *c, const char *folder, const char *name) {
+    if (!folder || !folder[0]) {
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the folder's path is empty");
+        return NULL;
+    }
+    size_t bytes = strlen(folder) + strlen(name) + 2;
+    char *path = saet_realloc(c, NULL, bytes, 1);
+    if (path) (void)snprintf(path, bytes, "%s/%s", folder, name);
+    return path;
+}
+
+static void make_one_folder(saet_ctx *c, const char *path) {
+    if (mkdir(path, 0777) == 0) return;
+    int cause = errno;
+    struct stat info;
+    bool exists = stat(path, &info) == 0;
+    if (exists && S_ISDIR(info.st_mode)) return;
+    saet_fail(c, SAET_ERROR_IO, "cannot make the folder %s: %s", path,
+              exists ? "a file has that name" : strerror(cause));
+}
+
+void saet_sae_make_folder(saet_ctx *c, const char *folder) {
+    char *path = saet_sae_path(c, folder, "");
+    if (!path) return;
+    for (char *slash = strchr(path + 1, '/'); slash && saet_ok(c); slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        make_one_folder(c, path);
+        *slash = '/';
+    }
+    free(path);
+}

@@ -1,0 +1,140 @@
+/* The trainer: its settings and its step. */
+#include "sae/training.h"
+
+#include "saetape/tape.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static void free_trainer(saet_ctx *c, void *object) {
+    saet_trainer *trainer = object;
+    saet_reports_free(c, &trainer->reports);
+    saet_free(c, trainer->aux_padding);
+    saet_firing_free(c, &trainer->firing);
+    saet_optim_free(c, trainer->optim);
+}
+
+static const saet_object_type trainer_type = {"trainer", free_trainer};
+
+bool saet_trainer_check(saet_ctx *c, const saet_trainer *trainer) {
+    return saet_object_check(c, &trainer_type, trainer) && saet_sae_check(c, trainer->sae);
+}
+
+void saet_trainer_free(saet_ctx *c, saet_trainer *trainer) {
+    saet_object_free(c, &trainer_type, trainer);
+}
+
+static double clamp(double value, double low, double high) {
+    return fmin(fmax(value, low), high);
+}
+
+void saet_trainer_defaults(saet_ctx *c, const saet_sae *sae, int64_t steps, int64_t batch,
+                           saet_trainer_options *options) {
+    if (!saet_sae_check(c, sae)) return;
+    /* The usual values, which are the limits here, suit runs of billions of rows. A short run needs
+       larger steps, and would end before the usual warm-up did or a latent could count as dead. */
+    double length = fmax(1, (double)steps);
+    double usual_lr = 2e-4 * sqrt(16384 / (double)sae->latents);
+    double lr = fmin(usual_lr * fmax(1, sqrt(2e4 / length)), 1e-2);
+    saet_trainer_options defaults = {
+        .steps = steps,
+        .lr = round(lr * 1e7) / 1e7, /* a number that can be typed again */
+        .warmup = (int64_t)clamp(length / 20, 0, 1000),
+        .decay = 0.2,
+        .dead_after = (int64_t)clamp(length * (double)batch / 10, 1, 1e7),
+        .report_every = (int64_t)clamp(length / 100, 1, 100),
+    };
+    saet_sae_write_struct(c, "the trainer's options", options, &defaults, sizeof defaults);
+}
+
+static void check_range(saet_ctx *c, const char *name, double value, double low, double high) {
+    if (value >= low && value <= high && isfinite(value)) return;
+    if (isfinite(high))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the trainer's %s must be from %g to %g, not %g", name,
+                  low, high, value);
+    else
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the trainer's %s must be %g or more, not %g", name, low,
+                  value);
+}
+
+static void check_options(saet_ctx *c, const saet_trainer_options *options) {
+    check_range(c, "steps", (double)options->steps, 0, INFINITY);
+    check_range(c, "lr", options->lr, 0, INFINITY);
+    check_range(c, "warmup", (double)options->warmup, 0, INFINITY);
+    check_range(c, "decay", options->decay, 0, 1);
+    check_range(c, "adam_eps", options->adam_eps, 0, INFINITY);
+    check_range(c, "clip", options->clip, 0, INFINITY);
+    check_range(c, "dead_after", (double)options->dead_after, 1, INFINITY);
+    check_range(c, "report_every", (double)options->report_every, 1, INFINITY);
+}
+
+static saet_optim *new_adam(saet_ctx *c, const saet_sae *sae, const saet_trainer_options *options) {
+    /* Two f32 moments for each weight, and in bf16 mode a copy of half the size. */
+    double copies = saet_get_precision(c) == SAET_PRECISION_BF16 ? 2.5 : 2;
+    saet_sae_need_memory(c, sae->device, copies * saet_sae_bytes(sae, false), "the optimiser");
+    saet_optim *adam = saet_optim_new(c, SAET_ADAM);
+    for (int i = 0; i < sae->weight_count; i++) {
+        saet_optim_settings settings = sae->weights[i].optim;
+        if (options->adam_eps > 0) settings.eps = options->adam_eps;
+        if (sae->weights[i].trained) saet_optim_add(c, adam, sae->weights[i].tensor, &settings);
+    }
+    saet_optim_clip(c, adam, options->clip);
+    return adam;
+}
+
+saet_trainer *saet_trainer_new(saet_ctx *c, saet_sae *sae, const saet_trainer_options *options) {
+    saet_trainer_options known = {0};
+    saet_sae_read_struct(c, "the trainer's options", &known, sizeof known, options);
+    check_options(c, &known);
+    if (!saet_sae_check(c, sae)) return NULL;
+
+    /* A context frees its newest objects first, so the trainer must be newer than what it owns. */
+    saet_optim *adam = new_adam(c, sae, &known);
+    saet_trainer *trainer = saet_object_new(c, &trainer_type, sizeof *trainer);
+    if (!trainer) {
+        saet_optim_free(c, adam);
+        return NULL;
+    }
+    *trainer = (saet_trainer){.sae = sae, .options = known, .optim = adam};
+    trainer->options.folder = NULL;
+    saet_scope scope = saet_scope_begin(c);
+    saet_firing_start(c, trainer);
+    saet_reports_start(c, trainer, known.folder);
+    saet_scope_end(c, scope);
+    if (saet_ok(c)) return trainer;
+    saet_trainer_free(c, trainer);
+    return NULL;
+}
+
+void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *rows) {
+    if (!saet_trainer_check(c, trainer)) return;
+    const saet_trainer_options *options = &trainer->options;
+    int64_t batch = saet_sae_check_rows(c, trainer->sae, rows);
+    if (batch == 0) saet_fail(c, SAET_ERROR_SHAPE, "a training step needs at least one row");
+    if (trainer->step == options->steps)
+        saet_fail(c, SAET_ERROR_STATE, "the run's %" PRId64 " steps are done", options->steps);
+    if (!saet_ok(c)) return;
+
+    trainer->stepping = true;
+    saet_loss loss = trainer->sae->arch.loss(c, trainer->sae, trainer, rows);
+    trainer->stepping = false;
+    saet_firing_end_step(c, trainer);
+
+    double lr =
+        options->lr * saet_schedule(trainer->step, options->steps, options->warmup, options->decay);
+    saet_backward(c, loss.total);
+    saet_optim_step(c, trainer->optim, lr);
+    if (saet_ok(c)) {
+        trainer->step++;
+        trainer->tokens += batch;
+        saet_reports_add_step(c, trainer, loss, lr);
+    }
+    saet_tape_reset(c);
+}
+
+void saet_trainer_save(saet_ctx *c, const saet_trainer *trainer, const char *folder) {
+    if (!saet_trainer_check(c, trainer)) return;
+    saet_scope scope = saet_scope_begin(c);
+    saet_save_saelens(c, trainer->sae, saet_firing_log_rates(c, trainer), folder);
+    saet_scope_end(c, scope);
+}
