@@ -1,0 +1,27 @@
+/* The subcommands, one to a file, and what they share. Each leaves any failure in the context, and
+   fills in the settings that it works out. */
+#ifndef TRAIN_SAE_COMMANDS_H
+#define TRAIN_SAE_COMMANDS_H
+
+#include "options.h"
+#include "progress.h"
+
+#include <saetape/trainer.h>
+
+void run_train(saet_ctx *c, saet_device device, settings *s);
+void run_demo(saet_ctx *c, saet_device device, settings *s);
+void run_eval(saet_ctx *c, saet_device device, settings *s);
+
+/* setup.c */
+
+/* The loader for --data. A `scale` of 0 is the loader's choice. */
+saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader_options how);
+/* The model that the settings describe, started from a loader or from rows. */
+saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
+                    const saet_tensor *rows);
+/* Its trainer. This is the last thing that can refuse a run, and the first to touch --out. */
+saet_trainer *start_run(saet_ctx *c, saet_device device, settings *s, saet_sae *sae);
+/* Ends the metrics and the progress, and saves the model in --out. */
+void finish_run(saet_ctx *c, const settings *s, saet_trainer *trainer, const progress *p);
+
+#endif

@@ -1,0 +1,121 @@
+/* train_sae: trains and evaluates sparse autoencoders. This file picks the subcommand, gives it a
+   context and a device, and turns what went wrong into one line and an exit status. */
+#include "commands.h"
+#include "output.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { DONE = 0, RUN_FAILED = 1, BAD_INPUT = 2 };
+
+typedef struct {
+    const char *name;
+    int bit;
+    void (*run)(saet_ctx *c, saet_device device, settings *s);
+    const char *operands, *summary, *example;
+} command;
+
+static const command commands[] = {
+    {"train", TRAIN, run_train, "--data PATH... --out DIR [options]",
+     "Train a sparse autoencoder on activations, and save it for SAELens.",
+     "--data activations/ --out sae/ --latents 24576 --k 32 --tokens 100M"},
+    {"demo", DEMO, run_demo, "[options]",
+     "Plant sparse features, train, and count how many are recovered. Needs no files.",
+     "--out demo/"},
+    {"eval", EVAL, run_eval, "--sae DIR --data PATH... [options]",
+     "Measure a saved model: fvu, mse, l0, cosine, dead_fraction and rows.",
+     "--sae sae/ --data heldout/ --json"},
+    {.name = NULL},
+};
+
+static void print_command_help(const command *cmd) {
+    printf("Usage: train_sae %s %s\n\n%s\n", cmd->name, cmd->operands, cmd->summary);
+    print_options(cmd->bit);
+    printf("\nExample:\n  train_sae %s %s\n", cmd->name, cmd->example);
+}
+
+static void print_help(void) {
+    printf("Usage:\n");
+    for (const command *cmd = commands; cmd->name; cmd++)
+        printf("  train_sae %s %s\n        %s\n", cmd->name, cmd->operands, cmd->summary);
+    printf("  train_sae --version\n\ntrain_sae COMMAND --help lists a command's options, with their"
+           " defaults.\nA count may end in K, M or B, for thousands, millions or billions.\n");
+    printf("\nExamples:\n");
+    for (const command *cmd = commands; cmd->name; cmd++)
+        printf("  train_sae %s %s\n", cmd->name, cmd->example);
+}
+
+static bool asks_for_help(const char *word) {
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+/* Replaces "auto" in the settings by what it came to. */
+static saet_device open_device(saet_ctx *c, settings *s) {
+    saet_device device = saet_device_parse(c, s->device);
+    if (!saet_ok(c)) return device;
+    s->device = saet_device_name(c, device);
+    if (strcmp(s->precision, "auto") == 0)
+        s->precision = saet_fastest_precision(c, device) == SAET_PRECISION_BF16 ? "bf16" : "f32";
+    bool bf16 = strcmp(s->precision, "bf16") == 0;
+    saet_set_precision(c, bf16 ? SAET_PRECISION_BF16 : SAET_PRECISION_F32);
+    s->threads = saet_threads(c);
+    return device;
+}
+
+static int exit_status(saet_status status) {
+    switch (status) {
+    case SAET_OK: return DONE;
+    case SAET_ERROR_ARGUMENT:
+    case SAET_ERROR_SHAPE:
+    case SAET_ERROR_DTYPE:
+    case SAET_ERROR_INPUT: return BAD_INPUT;
+    default: return RUN_FAILED;
+    }
+}
+
+static int run_command(const command *cmd, int argc, char **argv) {
+    for (int i = 0; i < argc; i++)
+        if (asks_for_help(argv[i])) {
+            print_command_help(cmd);
+            return DONE;
+        }
+    settings s;
+    if (!parse_options(cmd->name, cmd->bit, argc, argv, &s)) return BAD_INPUT;
+
+    saet_ctx *c = saet_ctx_new(SAET_CONTEXT(.threads = s.threads == UNSET ? 0 : (int)s.threads));
+    saet_device device = open_device(c, &s);
+    int status = c ? BAD_INPUT : RUN_FAILED;
+    if (saet_ok(c)) {
+        cmd->run(c, device, &s);
+        status = exit_status(saet_wait(c));
+    }
+    if (status != DONE) complain("%s", saet_error(c));
+    saet_ctx_free(c);
+    return status;
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        complain("give a command, such as demo; see train_sae --help");
+        return BAD_INPUT;
+    }
+    for (const command *cmd = commands; cmd->name; cmd++)
+        if (strcmp(argv[1], cmd->name) == 0) return run_command(cmd, argc - 2, argv + 2);
+    if (asks_for_help(argv[1])) {
+        print_help();
+    } else if (strcmp(argv[1], "--version") == 0) {
+        printf("train_sae %s\n", saet_version());
+    } else {
+        complain("unknown command %s; see train_sae --help", argv[1]);
+        return BAD_INPUT;
+    }
+    return DONE;
+}
+
+int main(int argc, char **argv) {
+    int status = dispatch(argc, argv);
+    if (fflush(stdout) == 0 && !ferror(stdout)) return status;
+    complain("cannot write the result: %s", strerror(errno));
+    return RUN_FAILED;
+}

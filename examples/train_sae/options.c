@@ -1,0 +1,104 @@
+/* Every option of every subcommand. */
+#include "options.h"
+
+#include <stdio.h>
+
+#define FIELD(name) offsetof(settings, name)
+
+/* clang-format off */
+const option options[] = {
+    {"sae", FIELD(sae), TEXT, "DIR", EVAL, "the saved model, a SAELens folder",
+     .required_by = EVAL, .heading = "Files"},
+    {"data", FIELD(data), PATHS, "PATH...", TRAIN | EVAL,
+     "files, folders of shards, or - for a pipe", .required_by = TRAIN | EVAL},
+    {"out", FIELD(out), TEXT, "DIR", TRAIN | DEMO, "the folder for the model and its metrics",
+     .required_by = TRAIN, .otherwise = "nothing is saved"},
+    {"overwrite", FIELD(overwrite), FLAG, "", TRAIN | DEMO,
+     "replace a run that is in that folder", .otherwise = "refuse"},
+    {"json", FIELD(json), FLAG, "", EVAL, "print one JSON object", .otherwise = "a table"},
+
+    {"arch", FIELD(arch), TEXT, "NAME", TRAIN | DEMO, "the architecture", .initial = "topk",
+     .heading = "Model"},
+    {"latents", FIELD(latents), COUNT, "N", TRAIN, "the size of the dictionary",
+     .otherwise = "8 times the rows' width", .least = 1, .most = INT32_MAX},
+    {"k", FIELD(k), COUNT, "N", TRAIN, "active latents in a row", .initial = "32", .least = 1},
+    {"aux-weight", FIELD(aux_weight), NUMBER, "X", TRAIN,
+     "the weight of AuxK, which revives dead latents; 0 turns it off", .initial = "0.03125"},
+    {"dead-after", FIELD(dead_after), COUNT, "ROWS", TRAIN,
+     "a latent that is silent for so long is dead",
+     .otherwise = "a tenth of the run, at most 10M", .least = 1},
+    {"model-name", FIELD(model_name), TEXT, "NAME", TRAIN, "the language model, for cfg.json",
+     .otherwise = "from the data's metadata"},
+    {"hook-name", FIELD(hook_name), TEXT, "NAME", TRAIN, "the hook, for cfg.json",
+     .otherwise = "from the data's metadata"},
+
+    {"epochs", FIELD(epochs), COUNT, "N", TRAIN, "the run's length in passes over the files",
+     .otherwise = "1", .least = 1, .heading = "Training"},
+    {"tokens", FIELD(tokens), COUNT, "ROWS", TRAIN, "or in rows, such as 500M",
+     .otherwise = "one pass; a pipe needs this or --steps", .least = 1},
+    {"steps", FIELD(steps), COUNT, "N", TRAIN, "or in steps", .otherwise = "one pass", .least = 1},
+    {"batch", FIELD(batch), COUNT, "ROWS", TRAIN, "rows in a step", .initial = "1024",
+     .least = 1, .most = INT32_MAX},
+    {"lr", FIELD(lr), NUMBER, "X", TRAIN, "the learning rate",
+     .otherwise = "2e-4 * sqrt(16384 / latents), and more in a short run"},
+    {"warmup", FIELD(warmup), COUNT, "STEPS", TRAIN, "the rate rises over these; 0 turns it off",
+     .otherwise = "a twentieth of the run, at most 1000"},
+    {"decay", FIELD(decay), NUMBER, "FRACTION", TRAIN,
+     "it falls over this last part of the run; 0 turns it off", .initial = "0.2", .most = 1},
+    {"adam-eps", FIELD(adam_eps), NUMBER, "X", TRAIN, "Adam's epsilon", .initial = "1e-8",
+     .least = 1e-30},
+    {"clip", FIELD(clip), NUMBER, "NORM", TRAIN, "the largest gradient norm; 0 turns it off",
+     .initial = "0"},
+    {"seed", FIELD(seed), COUNT, "N", TRAIN | DEMO, "decides the first weights and the rows' order",
+     .initial = "0"},
+
+    {"batch", FIELD(batch), COUNT, "ROWS", EVAL, "rows at a time; the result does not depend on it",
+     .initial = "4096", .least = 1, .most = INT32_MAX, .heading = "Data"},
+    {"normalize", FIELD(normalize), CHOICE, "scale|none", TRAIN,
+     "scale rows to a mean norm of sqrt(width) for training", .initial = "scale"},
+    {"no-shuffle", FIELD(no_shuffle), FLAG, "", TRAIN, "take the rows in file order",
+     .otherwise = "shuffle"},
+    {"buffer", FIELD(buffer), COUNT, "ROWS", TRAIN, "the size of the shuffle buffer",
+     .otherwise = "262144, and fewer if rows are very wide", .least = 1},
+    {"holdout", FIELD(holdout), COUNT, "ROWS", TRAIN,
+     "kept out of training, and evaluated at the end; 0 keeps none",
+     .otherwise = "a twentieth of the rows, at most 32768"},
+    {"drop-outliers", FIELD(drop_outliers), NUMBER, "FACTOR", TRAIN | EVAL,
+     "leave out rows above this multiple of the median norm; 0 keeps all", .initial = "0"},
+    {"key", FIELD(key), TEXT, "NAME", TRAIN | EVAL, "which tensor of a file holds the rows",
+     .otherwise = "\"activation\", or the only one that could"},
+    {"dtype", FIELD(dtype), CHOICE, "bf16|f16|f32|f64", TRAIN | EVAL,
+     "how to read raw files and 16-bit integers", .otherwise = "as the file says"},
+    {"width", FIELD(width), COUNT, "N", TRAIN | EVAL, "the width of a raw file's rows",
+     .otherwise = "as the file says", .least = 1},
+
+    {"device", FIELD(device), TEXT, "auto|cpu|cuda[:N]", TRAIN | DEMO | EVAL,
+     "auto takes a GPU if there is one", .initial = "auto", .heading = "Hardware"},
+    {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", TRAIN | DEMO,
+     "what products read; auto takes the faster", .initial = "auto"},
+    {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", EVAL,
+     "what products read; auto takes the faster", .initial = "f32"},
+    {"threads", FIELD(threads), COUNT, "N", TRAIN | DEMO | EVAL, "CPU threads",
+     .otherwise = "OMP_NUM_THREADS, or one for each core", .least = 1, .most = 1024},
+    {.name = NULL},
+};
+/* clang-format on */
+
+static void print_option(const option *o, int command) {
+    printf("  --%s%s%s\n        %s ", o->name, o->kind == FLAG ? "" : " ", o->operand, o->help);
+    if (o->required_by & command)
+        printf("(required)\n");
+    else
+        printf("(default: %s)\n", o->initial ? o->initial : o->otherwise);
+}
+
+void print_options(int command) {
+    const char *heading = NULL;
+    for (const option *o = options; o->name; o++) {
+        if (o->heading) heading = o->heading;
+        if (!(o->commands & command)) continue;
+        if (heading) printf("\n%s:\n", heading);
+        heading = NULL;
+        print_option(o, command);
+    }
+}

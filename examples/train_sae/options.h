@@ -1,0 +1,62 @@
+/* The command line: one table of options drives parsing, --help and run.json. */
+#ifndef TRAIN_SAE_OPTIONS_H
+#define TRAIN_SAE_OPTIONS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* No option takes a negative number, so this stands for one that is left to be worked out. */
+enum { UNSET = -1 };
+
+typedef struct {
+    const char *const *paths;
+    int count;
+} path_list;
+
+/* Each option's value. Text that was not given is NULL. */
+typedef struct {
+    path_list data;
+    const char *out, *sae, *arch, *device, *precision, *normalize;
+    const char *key, *dtype, *model_name, *hook_name;
+    int64_t latents, k, batch, seed, steps, tokens, epochs, warmup, dead_after;
+    int64_t threads, buffer, holdout, width;
+    double lr, decay, adam_eps, clip, aux_weight, drop_outliers;
+    bool no_shuffle, overwrite, json;
+} settings;
+
+/* One bit for each subcommand. */
+enum { TRAIN = 1, DEMO = 2, EVAL = 4 };
+
+typedef enum {
+    FLAG,   /* bool */
+    TEXT,   /* const char * */
+    CHOICE, /* const char *: one of the words in `operand`, which are joined by | */
+    PATHS,  /* path_list */
+    COUNT,  /* int64_t */
+    NUMBER  /* double */
+} option_kind;
+
+typedef struct {
+    const char *name; /* without its dashes; NULL ends the table */
+    size_t offset;    /* in `settings` */
+    option_kind kind;
+    const char *operand;
+    int commands;
+    const char *help;
+    const char *heading;   /* starts a group in --help */
+    const char *initial;   /* the default, as it would be typed */
+    const char *otherwise; /* or the default in words */
+    int required_by;
+    double least, most; /* a `most` of 0 is no limit */
+} option;
+
+extern const option options[];
+
+/* Reads the words after the subcommand, and may change them. If they are wrong, it says why and
+   returns false. */
+bool parse_options(const char *command_name, int command, int argc, char **argv, settings *s);
+/* Lists a subcommand's options with their defaults. */
+void print_options(int command);
+
+#endif

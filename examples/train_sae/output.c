@@ -1,0 +1,56 @@
+#include "output.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+bool on_terminal(void) {
+    const char *terminal = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+void say(const char *format, ...) {
+    if (on_terminal()) (void)fputs("\r\033[K", stderr);
+    va_list values;
+    va_start(values, format);
+    (void)vfprintf(stderr, format, values);
+    va_end(values);
+    (void)fputc('\n', stderr);
+}
+
+void say_warnings(saet_ctx *c, saet_loader *loader) {
+    for (const char *warning; (warning = saet_loader_warning(c, loader));)
+        say("warning: %s", warning);
+}
+
+json_t *evaluation_to_json(saet_ctx *c, const saet_evaluation *result) {
+    json_t *object = json_object();
+    saet_json_set(c, object, "fvu", saet_json_number(result->fvu));
+    saet_json_set(c, object, "mse", saet_json_number(result->mse));
+    saet_json_set(c, object, "l0", saet_json_number(result->l0));
+    saet_json_set(c, object, "cosine", saet_json_number(result->cosine));
+    saet_json_set(c, object, "dead_fraction", saet_json_number(result->dead_fraction));
+    saet_json_set(c, object, "rows", json_integer(result->rows));
+    return object;
+}
+
+void print_evaluation(saet_ctx *c, const saet_evaluation *result, bool as_json) {
+    if (!saet_ok(c)) return;
+    if (as_json) {
+        json_t *object = evaluation_to_json(c, result);
+        char *text = saet_json_dump(c, object);
+        if (text) puts(text);
+        free(text);
+        json_decref(object);
+        return;
+    }
+    printf("fvu            %.6g\n", result->fvu);
+    printf("mse            %.6g\n", result->mse);
+    printf("l0             %.6g\n", result->l0);
+    printf("cosine         %.6g\n", result->cosine);
+    printf("dead_fraction  %.6g\n", result->dead_fraction);
+    printf("rows           %" PRId64 "\n", result->rows);
+}

@@ -1,0 +1,158 @@
+/* Reading the command line into `settings`. */
+#include "options.h"
+#include "output.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void *field_of(settings *s, const option *o) {
+    return (char *)s + o->offset;
+}
+
+static bool is_one_of(const char *word, const char *choices) {
+    for (;; choices++) {
+        size_t length = strcspn(choices, "|");
+        if (strlen(word) == length && strncmp(word, choices, length) == 0) return true;
+        choices += length;
+        if (!*choices) return false;
+    }
+}
+
+/* Reads 4096, 1e6, 64K, 1.5M or 2B. A long double holds every int64_t exactly. */
+static bool read_count(const char *text, int64_t *count) {
+    char *end;
+    long double value = strtold(text, &end);
+    if (end == text) return false;
+    switch (*end) {
+    case 'k':
+    case 'K': value *= 1e3L, end++; break;
+    case 'M': value *= 1e6L, end++; break;
+    case 'B':
+    case 'G': value *= 1e9L, end++; break;
+    default: break;
+    }
+    if (*end || !(fabsl(value) <= (long double)INT64_MAX)) return false;
+    *count = llroundl(value);
+    return fabsl(value - (long double)*count) < 1e-6L;
+}
+
+static bool read_number(const char *text, double *number) {
+    char *end;
+    *number = strtod(text, &end);
+    return end != text && !*end && isfinite(*number);
+}
+
+static bool check_range(const option *o, double value, const char *text) {
+    if (value >= o->least && (o->most == 0 || value <= o->most)) return true;
+    if (o->most == 0)
+        complain("--%s must be %.15g or more, not %s", o->name, o->least, text);
+    else
+        complain("--%s must be from %.15g to %.15g, not %s", o->name, o->least, o->most, text);
+    return false;
+}
+
+static bool set_value(settings *s, const option *o, const char *text) {
+    void *field = field_of(s, o);
+    const char *wanted = o->operand;
+    if (o->kind == COUNT) {
+        if (read_count(text, field)) return check_range(o, (double)*(int64_t *)field, text);
+        wanted = "a whole number";
+    } else if (o->kind == NUMBER) {
+        if (read_number(text, field)) return check_range(o, *(double *)field, text);
+        wanted = "a number";
+    } else if (o->kind == CHOICE ? is_one_of(text, o->operand) : text[0] != '\0') {
+        *(const char **)field = text;
+        return true;
+    }
+    complain("--%s takes %s, not \"%s\"", o->name, wanted, text);
+    return false;
+}
+
+/* Other subcommands build on the defaults of `train`. */
+static void set_defaults(settings *s, int command) {
+    *s = (settings){.out = NULL};
+    for (int pass = 0; pass < 2; pass++)
+        for (const option *o = options; o->name; o++) {
+            if (!(o->commands & (pass == 0 ? TRAIN : command))) continue;
+            if (o->initial)
+                set_value(s, o, o->initial);
+            else if (o->kind == COUNT)
+                *(int64_t *)field_of(s, o) = UNSET;
+            else if (o->kind == NUMBER)
+                *(double *)field_of(s, o) = UNSET;
+        }
+}
+
+static bool is_option(const char *word) {
+    return strncmp(word, "--", 2) == 0;
+}
+
+static const option *find_option(const char *word, int command) {
+    if (!is_option(word)) return NULL;
+    size_t length = strcspn(word + 2, "=");
+    for (const option *o = options; o->name; o++)
+        if ((o->commands & command) && strlen(o->name) == length &&
+            strncmp(o->name, word + 2, length) == 0)
+            return o;
+    return NULL;
+}
+
+/* Gives an option its operands, out of `available` words. Returns how many it took, or -1. */
+static int take_operands(settings *s, const option *o, char **words, int available) {
+    if (o->kind == FLAG) {
+        *(bool *)field_of(s, o) = true;
+        return 0;
+    }
+    int count = 0;
+    while (count < available && !is_option(words[count])) count++;
+    if (count == 0) {
+        complain("--%s needs a value: --%s %s", o->name, o->name, o->operand);
+        return -1;
+    }
+    if (o->kind != PATHS) return set_value(s, o, words[0]) ? 1 : -1;
+    path_list *list = field_of(s, o);
+    if (list->count > 0) {
+        complain("--%s is given twice; list all the paths after one", o->name);
+        return -1;
+    }
+    *list = (path_list){(const char *const *)words, count};
+    return count;
+}
+
+static bool has_required(settings *s, const char *command_name, int command) {
+    for (const option *o = options; o->name; o++) {
+        if (!(o->required_by & command)) continue;
+        void *field = field_of(s, o);
+        if (o->kind == PATHS ? ((path_list *)field)->count > 0 : *(char **)field != NULL) continue;
+        complain("%s needs --%s %s", command_name, o->name, o->operand);
+        return false;
+    }
+    return true;
+}
+
+bool parse_options(const char *command_name, int command, int argc, char **argv, settings *s) {
+    set_defaults(s, command);
+    for (int next = 0; next < argc;) {
+        const option *o = find_option(argv[next], command);
+        if (!o) {
+            complain("%s %s; see train_sae %s --help",
+                     argv[next][0] == '-' ? "unknown option" : "unexpected word", argv[next],
+                     command_name);
+            return false;
+        }
+        char *equals = strchr(argv[next], '=');
+        if (equals && o->kind == FLAG) {
+            complain("--%s takes no value", o->name);
+            return false;
+        }
+        if (equals)
+            argv[next] = equals + 1;
+        else
+            next++;
+        int taken = take_operands(s, o, argv + next, argc - next);
+        if (taken < 0) return false;
+        next += taken;
+    }
+    return has_required(s, command_name, command);
+}

@@ -1,0 +1,78 @@
+#include "run_folder.h"
+
+#include "output.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The first MODEL_FILES are written at the end of a run, and the others from its start. */
+static const char *const run_files[] = {"cfg.json", "sae_weights.safetensors",
+                                        "sparsity.safetensors", "run.json", "metrics.jsonl"};
+enum { MODEL_FILES = 3, RUN_FILES = sizeof run_files / sizeof *run_files };
+
+/* Writes the path of a file in the output folder. False if there is no such folder, or an error. */
+static bool locate(saet_ctx *c, const settings *s, const char *name, char path[PATH_MAX]) {
+    if (s->out && snprintf(path, PATH_MAX, "%s/%s", s->out, name) >= PATH_MAX)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the path given to --out is too long");
+    return s->out && saet_ok(c);
+}
+
+void guard_earlier_run(saet_ctx *c, const settings *s) {
+    char path[PATH_MAX];
+    for (int i = 0; i < RUN_FILES && locate(c, s, run_files[i], path); i++)
+        if (!s->overwrite && access(path, F_OK) == 0)
+            saet_fail(c, SAET_ERROR_ARGUMENT,
+                      "%s already holds a run; choose another --out, or add --overwrite", s->out);
+}
+
+void remove_earlier_model(saet_ctx *c, const settings *s) {
+    char path[PATH_MAX];
+    for (int i = 0; i < MODEL_FILES && locate(c, s, run_files[i], path); i++)
+        if (unlink(path) != 0 && errno != ENOENT)
+            saet_fail(c, SAET_ERROR_IO, "cannot remove %s: %s", path, strerror(errno));
+}
+
+static json_t *paths_to_json(const path_list *list) {
+    json_t *array = json_array();
+    for (int i = 0; i < list->count; i++)
+        if (json_array_append_new(array, saet_json_string(list->paths[i])) != 0) {
+            json_decref(array);
+            return NULL;
+        }
+    return array;
+}
+
+static json_t *value_to_json(const option *o, const void *field) {
+    switch (o->kind) {
+    case FLAG: return json_boolean(*(const bool *)field);
+    case PATHS: return paths_to_json(field);
+    case COUNT:
+        return *(const int64_t *)field == UNSET ? json_null()
+                                                : json_integer(*(const int64_t *)field);
+    case NUMBER:
+        return *(const double *)field == UNSET ? json_null() : json_real(*(const double *)field);
+    default: return saet_json_string(*(const char *const *)field);
+    }
+}
+
+static void add_setting(saet_ctx *c, json_t *run, const settings *s, const option *o) {
+    char key[32] = "";
+    for (size_t i = 0; o->name[i] && i + 1 < sizeof key; i++)
+        key[i] = (char)(o->name[i] == '-' ? '_' : o->name[i]);
+    saet_json_set(c, run, key, value_to_json(o, (const char *)s + o->offset));
+}
+
+void write_run_json(saet_ctx *c, const settings *s, const saet_evaluation *held_out) {
+    char path[PATH_MAX];
+    if (!locate(c, s, "run.json", path)) return;
+    json_t *run = json_object();
+    saet_json_set(c, run, "version", saet_json_string(saet_version()));
+    for (const option *o = options; o->name; o++)
+        if (o->commands & TRAIN) add_setting(c, run, s, o);
+    if (held_out) saet_json_set(c, run, "held_out", evaluation_to_json(c, held_out));
+    saet_json_write(c, path, run);
+    json_decref(run);
+}

@@ -1,0 +1,63 @@
+/* From settings to the library's objects. */
+#include "commands.h"
+#include "output.h"
+#include "run_folder.h"
+
+#include <inttypes.h>
+
+saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader_options how) {
+    const saet_stream_options *input =
+        SAET_STREAM(.paths = s->data.paths, .path_count = s->data.count, .key = s->key,
+                    .dtype = s->dtype, .width = s->width == UNSET ? 0 : s->width, .scale = scale);
+    how.size = sizeof how;
+    how.batch = s->batch;
+    how.drop_outliers = s->drop_outliers;
+    return saet_loader_new(c, &input, 1, &how);
+}
+
+saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
+                    const saet_tensor *rows) {
+    const saet_setting *chosen = SAET_SETTINGS({"k", (double)s->k}, {"aux_weight", s->aux_weight});
+    saet_sae *sae = saet_sae_new(
+        c, SAET_SAE(.arch = saet_arch_find(c, s->arch), .latents = s->latents, .settings = chosen,
+                    .seed = (uint64_t)s->seed, .loader = loader, .rows = rows));
+    if (s->model_name) saet_sae_set_metadata(c, sae, "model_name", s->model_name);
+    if (s->hook_name) saet_sae_set_metadata(c, sae, "hook_name", s->hook_name);
+    return sae;
+}
+
+static saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {
+    saet_trainer_options how = {.size = sizeof how};
+    saet_trainer_defaults(c, sae, s->steps, s->batch, &how);
+    if (s->lr == UNSET) s->lr = how.lr;
+    if (s->warmup == UNSET) s->warmup = how.warmup;
+    if (s->dead_after == UNSET) s->dead_after = how.dead_after;
+    how.lr = s->lr;
+    how.warmup = s->warmup;
+    how.dead_after = s->dead_after;
+    how.decay = s->decay;
+    how.adam_eps = s->adam_eps;
+    how.clip = s->clip;
+    how.folder = s->out;
+    return saet_trainer_new(c, sae, &how);
+}
+
+saet_trainer *start_run(saet_ctx *c, saet_device device, settings *s, saet_sae *sae) {
+    saet_trainer *trainer = new_trainer(c, s, sae);
+    remove_earlier_model(c, s);
+    write_run_json(c, s, NULL);
+    if (!saet_ok(c)) return NULL;
+    say("%s SAE: width %" PRId64 ", %" PRId64 " latents, k %" PRId64 "; %" PRId64
+        " steps of %" PRId64 " rows, lr %g",
+        s->arch, saet_sae_width(c, sae, 0), s->latents, s->k, s->steps, s->batch, s->lr);
+    say("on %s (%s) in %s", s->device, saet_device_description(c, device), s->precision);
+    return trainer;
+}
+
+void finish_run(saet_ctx *c, const settings *s, saet_trainer *trainer, const progress *p) {
+    saet_trainer_flush(c, trainer);
+    progress_finish(c, p, trainer);
+    if (!s->out) return;
+    saet_trainer_save(c, trainer, s->out);
+    if (saet_ok(c)) say("saved the model in %s", s->out);
+}

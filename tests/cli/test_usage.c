@@ -1,0 +1,87 @@
+/* Help, and input that train_sae refuses. */
+#include "cli/shell.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define TRAIN "train_sae train --out run --device cpu "
+
+static const struct {
+    const char *command;
+    int status;
+    const char *cause;
+} refusals[] = {
+    {"train_sae", 2, "give a command"},
+    {"train_sae tarin", 2, "unknown command tarin"},
+    {"train_sae train --data a.npy", 2, "train needs --out DIR"},
+    {"train_sae eval --data a.npy", 2, "eval needs --sae DIR"},
+    {"train_sae demo --k 3", 2, "unknown option --k"},
+    {TRAIN "--data a.npy --latnets 8", 2, "unknown option --latnets"},
+    {TRAIN "--data a.npy --k 2 3", 2, "unexpected word 3"},
+    {TRAIN "--data a.npy --data b.npy", 2, "--data is given twice"},
+    {TRAIN "--data a.npy --lr", 2, "--lr needs a value"},
+    {TRAIN "--data a.npy --no-shuffle=1", 2, "--no-shuffle takes no value"},
+    {TRAIN "--data a.npy --lr nan", 2, "--lr takes a number, not \"nan\""},
+    {TRAIN "--data a.npy --k 2.5", 2, "--k takes a whole number, not \"2.5\""},
+    {TRAIN "--data a.npy --tokens 1e30", 2, "--tokens takes a whole number"},
+    {TRAIN "--data a.npy --batch -1", 2, "--batch must be from 1 to"},
+    {TRAIN "--data a.npy --decay 2", 2, "--decay must be from 0 to 1, not 2"},
+    {TRAIN "--data a.npy --precision f", 2, "--precision takes auto|f32|bf16, not \"f\""},
+    {TRAIN "--data a.npy --arch sparkly", 2, "\"sparkly\" is not one of these: topk"},
+    {TRAIN "--data a.npy --steps 1 --epochs 1", 2, "only one of --steps, --tokens and --epochs"},
+    {TRAIN "--data a.npy --steps 9e18", 2, "too long"},
+    {TRAIN "--data -", 2, "a pipe needs a stated length"},
+    {TRAIN "--data missing.npy", 2, "missing.npy"},
+    {TRAIN "--data a.npy narrow.npy", 2, "narrow.npy"},
+    {TRAIN "--data a.npy --latents 16 --k 17", 2, "k is 17, but must be a whole number from 1 to"},
+    {"CUDA_VISIBLE_DEVICES= " TRAIN "--data a.npy --device cuda", 2, "cuda"},
+    {TRAIN "--data wide.npy --latents 2B", 1, "out of memory on cpu: the model needs"},
+    {TRAIN "--data a.npy --out a.npy/run", 1, "cannot make the folder a.npy"},
+    {"train_sae eval --sae nowhere --data a.npy", 2, "nowhere/cfg.json"},
+    {"train_sae --version >/dev/full", 1, "cannot write the result"},
+};
+
+LOOP_TEST(bad_input_gets_one_line_and_leaves_no_folder, COUNT_OF(refusals)) {
+    save_rows("a.npy", planted_rows(64, 8, 1));
+    save_rows("narrow.npy", planted_rows(64, 4, 1));
+    save_rows("wide.npy", saet_full(c, 1, SAET_SHAPE(4, 4096), SAET_F32, dev));
+    shell_result result =
+        shell_fails(refusals[_i].command, refusals[_i].status, refusals[_i].cause);
+    ck_assert_int_eq(count_lines(result.err), 1);
+    ck_assert_int_ne(access(scratch_path("run"), F_OK), 0);
+}
+END_TEST
+
+LOOP_TEST(help_gives_each_options_default_and_an_example, 3) {
+    const char *commands[] = {"train_sae train --help", "train_sae demo -h",
+                              "train_sae eval --json --help"};
+    shell_result help = shell_ok(commands[_i]);
+    ASSERT_CONTAINS(help.out, "Example:\n  train_sae ");
+    ASSERT_CONTAINS(help.out, "--device auto|cpu|cuda[:N]");
+    int options = 0, defaults = 0;
+    for (const char *at = help.out; *at; at++) {
+        options += strncmp(at, "\n  --", 5) == 0;
+        defaults += strncmp(at, "(default: ", 10) == 0 || strncmp(at, "(required)", 10) == 0;
+    }
+    ck_assert_int_eq(defaults, options);
+    ck_assert_ptr_null(strstr(help.out, "(null)"));
+}
+END_TEST
+
+TEST(the_manual_names_every_option) {
+    char *manual = realpath("docs/command-line.md", NULL);
+    ck_assert_int_eq(symlink(manual, scratch_path("manual.md")), 0);
+    free(manual);
+    shell_result missing =
+        shell_ok("for command in train demo eval; do train_sae $command --help; "
+                 "done | grep -o '^  --[a-z-]*' | while read option; do "
+                 "grep -q -e \"\\`$option[ \\`]\" manual.md || echo $option; done");
+    ck_assert_str_eq(missing.out, "");
+}
+END_TEST
+
+TEST(the_top_level_lists_the_commands_and_the_version) {
+    ASSERT_CONTAINS(shell_ok("train_sae --help").out, "train_sae eval --sae DIR");
+    ASSERT_CONTAINS(shell_ok("train_sae --version").out, saet_version());
+}
+END_TEST
