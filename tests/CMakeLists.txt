@@ -1,3 +1,13 @@
+# The programs that check themselves.
+foreach(device cpu cuda)
+  foreach(program custom_op gradcheck)
+    add_test(NAME ${device}/programs/${program} COMMAND ${program} --device ${device})
+    set_tests_properties(${device}/programs/${program} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${device})
+  endforeach()
+endforeach()
+# To its users a missing GPU is a usage error like any other, so it has no status of its own.
+set_tests_properties(cuda/programs/gradcheck PROPERTIES SKIP_REGULAR_EXPRESSION "no GPU is usable")
+
 # One program holds every suite. A file tests/FOLDER/test_NAME.c is the suite FOLDER/NAME.
 
 pkg_check_modules(SAETAPE_CHECK IMPORTED_TARGET check)
