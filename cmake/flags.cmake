@@ -6,6 +6,10 @@ function(saetape_apply_flags target)
   # The two math flags let loops with sqrt and selects be vectorised; no result changes.
   set(c_flags -Wall -Wextra -Wstrict-prototypes -fno-math-errno -fno-trapping-math)
   set(cuda_flags -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
+  if(CMAKE_C_COMPILER_ID MATCHES Clang)
+    # One vectorised loop serves every formula, and those that call libm have to stay scalar.
+    list(APPEND c_flags -Wno-pass-failed)
+  endif()
   if(SAETAPE_WERROR)
     list(APPEND c_flags -Werror)
     list(APPEND cuda_flags --Werror=all-warnings -Xcompiler=-Werror)

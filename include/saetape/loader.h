@@ -25,7 +25,7 @@ typedef struct {
 } saet_stream_options;
 #define SAET_STREAM(...) SAET_OPTIONS(saet_stream_options, __VA_ARGS__)
 
-/* For `holdout`: a twentieth of the rows, up to 32,768; for a pipe, of its first 131,072 at most. */
+/* For `holdout`: a twentieth of the rows (of a pipe's first 131,072 at most), up to 32,768. */
 #define SAET_HOLDOUT_AUTO (-1)
 
 typedef struct {

@@ -53,7 +53,7 @@ entries saet_entries_of(const saet_call *call, int64_t rows, int64_t columns);
 
 /* All zeros after an error. */
 codes_parts saet_open_codes(saet_ctx *c, saet_codes codes);
-saet_codes saet_close_codes(saet_ctx *c, const codes_parts *parts);
+saet_codes saet_close_codes(saet_ctx *c, const codes_parts *codes);
 /* The codes in the call's first four inputs. */
 codes_parts saet_input_codes(const saet_call *call, int64_t rows, int64_t latents);
 /* Sets the offsets and rows of `fewer`, which has only the `kept` entries (rising i64) of `codes`.

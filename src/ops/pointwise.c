@@ -195,7 +195,7 @@ typedef enum { VALUE, SLOPE_A, SLOPE_B } result_kind;
 /* Inlined with a constant function, so that each loop holds one formula and is vectorised. */
 SHARED_INLINE void run_function(pointwise_function function, result_kind kind, pointwise_chunk k) {
     const real *a = k.in[POINTWISE_A], *b = k.in[POINTWISE_B], *third = k.in[POINTWISE_THIRD];
-    if (kind == VALUE) {
+    if (kind == VALUE) { // NOLINT(bugprone-branch-clone): it does not look inside OpenMP loops
         VECTORIZE
         for (int64_t i = 0; i < k.count; i++)
             k.out[i] = pointwise_value(function, a[i], b[i], third[i], k.p, k.q);
@@ -234,7 +234,7 @@ static void run_chunks(saet_call *call, const array_walk *walk, bool slopes) {
         real buffers[3][CHUNK];
         pointwise_chunk k = {.p = (real)attrs->p, .q = (real)attrs->q, .count = at.count};
         for (int j = 0; j < 3; j++)
-            k.in[j] = walk->operands[j].data
+            k.in[j] = j == POINTWISE_A || walk->operands[j].data
                           ? load_reals(buffers[j], walk_strip(walk, j, at), at.count)
                           : k.in[0];
         write_result(attrs->function, slopes ? SLOPE_A : VALUE, k,

@@ -4,12 +4,14 @@
 
 #include "ops/op.h"
 
+// clang-format off
 #define POINTWISE_FUNCTIONS(X)                                                                     \
-    X(ADD)                                                                                         \
-    X(SUB) X(MUL) X(DIV) X(EQUAL) X(NOT_EQUAL) X(LESS) X(LESS_EQUAL) X(GREATER) X(GREATER_EQUAL)   \
-        X(WHERE) X(NEG) X(ABS) X(SQUARE) X(SQRT) X(EXP) X(LOG) X(SIN) X(COS) X(TANH) X(SIGMOID)    \
-            X(RELU) X(GELU) X(GELU_ERF) X(SILU) X(SCALE) X(CLAMP) X(STEP) X(JUMPRELU)              \
-                X(SCALED_MUL) X(DIV_OR_ZERO) X(SCALED_SQUARED_DIFFERENCE)
+    X(ADD) X(SUB) X(MUL) X(DIV)                                                                    \
+    X(EQUAL) X(NOT_EQUAL) X(LESS) X(LESS_EQUAL) X(GREATER) X(GREATER_EQUAL) X(WHERE)               \
+    X(NEG) X(ABS) X(SQUARE) X(SQRT) X(EXP) X(LOG) X(SIN) X(COS) X(TANH)                            \
+    X(SIGMOID) X(RELU) X(GELU) X(GELU_ERF) X(SILU) X(SCALE) X(CLAMP) X(STEP) X(JUMPRELU)           \
+    X(SCALED_MUL) X(DIV_OR_ZERO) X(SCALED_SQUARED_DIFFERENCE)
+// clang-format on
 
 #define POINTWISE_ENUMERATOR(name) POINTWISE_##name,
 typedef enum { POINTWISE_FUNCTIONS(POINTWISE_ENUMERATOR) POINTWISE_COUNT } pointwise_function;
@@ -100,6 +102,7 @@ REAL_INLINE real passed_or_zero(bool passed, real value, real tested) {
     return passed ? value : tested == tested ? 0 : tested;
 }
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): a flat table of formulas
 REAL_INLINE real pointwise_value(pointwise_function function, real a, real b, real condition,
                                  real p, real q) {
     switch (function) {

@@ -56,8 +56,7 @@ saet_tensor saet_centred_input(saet_call *call);
 void saet_select_backward(saet_call *call);
 /* Applies an encoder, or with a null weight the same selection on `x` itself. */
 saet_codes saet_apply_encoder(saet_ctx *c, const saet_op *op, saet_tensor x, saet_tensor weight,
-                              saet_tensor threshold, int64_t k,
-                              const saet_encoder_options *options);
+                              saet_tensor threshold, int64_t k, const saet_encoder_options *given);
 
 static inline saet_dtype id_dtype_for(int64_t columns) {
     return columns > INT32_MAX ? SAET_I64 : SAET_I32;

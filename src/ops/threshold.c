@@ -115,9 +115,9 @@ static saet_codes compress_sparse(saet_ctx *c, const codes_parts *codes) {
     saet_tensor values = saet_reshape(c, codes->parts[CODES_VALUES],
                                       SAET_SHAPE(saet_count(c, codes->parts[CODES_VALUES])));
     saet_tensor kept = saet_nonzero(c, saet_not_equal(c, values, saet_constant(c, values, 0)), -1);
-    saet_tensor ids = saet_reshape(c, codes->parts[CODES_IDS], saet_shape_of(c, values));
+    saet_tensor latents = saet_reshape(c, codes->parts[CODES_IDS], saet_shape_of(c, values));
     codes_parts fewer = {
-        {saet_gather(c, values, kept), saet_gather(c, ids, kept)}, codes->rows, codes->latents};
+        {saet_gather(c, values, kept), saet_gather(c, latents, kept)}, codes->rows, codes->latents};
     saet_rows_of_kept_entries(c, codes, kept, &fewer);
     return saet_close_codes(c, &fewer);
 }

@@ -58,7 +58,7 @@ void saet_add_grad_rows(saet_call *call, int index, const saet_row_term *given) 
         .start = rows.start,
         .stop = rows.stop == 0 ? INT64_MAX : rows.stop,
     };
-    if (failed(c)) return;
+    if (failed(c) || !t.ids || !t.source) return;
     int64_t entries = t.ids->array.count, width = trailing_count(&input->array);
     if (entries == 0 || width == 0) return;
     const saet_array *source = &t.source->array;

@@ -7,6 +7,7 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is a name being declared
 #define EACH(i, n) for (int64_t i = 0; i < (n); i++)
 
 static int64_t product_of(saet_shape shape, int first, int last) {

@@ -83,6 +83,7 @@ static saet_tensor place(const trial *t, const plain *values, saet_dtype dtype) 
 /* Runs the case again, into a buffer between guard elements. It must give the same bits. */
 static void check_guarded_run(const trial *t, const saet_tensor *inputs, saet_tensor first_output,
                               const plain *first_values) {
+    ck_assert_ptr_nonnull(first_values->at);
     saet_tensor outputs[SAET_MAX_OUTPUTS] = {0}, whole;
     saet_tensor buffer = view_within(t, first_values->shape, saet_dtype_of(t->c, first_output),
                                      first_values->count, &whole);

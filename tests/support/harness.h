@@ -24,7 +24,7 @@ void register_test(const char *file, const TTest *const *test, int devices, int 
         return (int)(loop_count);                                                                  \
     }                                                                                              \
     __attribute__((constructor)) static void name##_register(void) {                               \
-        register_test(__FILE__, &name, devices, name##_loops);                                     \
+        register_test(__FILE__, &(name), devices, name##_loops);                                   \
     }                                                                                              \
     START_TEST(name)
 
