@@ -18,7 +18,8 @@ SAET_API void saet_backward(saet_ctx *c, saet_tensor loss);
 /* The same from `count` tensors, each with a cotangent of its own shape, dtype and device. */
 SAET_API void saet_backward_from(saet_ctx *c, const saet_tensor *outputs,
                                  const saet_tensor *cotangents, int count);
-/* Forgets the recorded ops and releases all op results. Gradients stay, and go on adding up. */
+/* Forgets the recorded ops and releases all op results. Gradients stay, and go on adding up,
+   unless an error is recorded: then they are dropped with the step that failed. */
 SAET_API void saet_tape_reset(saet_ctx *c);
 
 /* A parameter's gradient so far, dense, and zeros if there is none. It lives like an op's result.

@@ -138,6 +138,15 @@ void saet_fold_all_gradients(saet_ctx *c) {
     fold_where(c, leans_on_others, NULL, NULL);
 }
 
+void saet_drop_all_gradients(saet_ctx *c) {
+    for (uint32_t slot = 0; slot < c->tensors.count; slot++) {
+        tensor *t = c->tensors.slots[slot];
+        if (term_count(t) == 0) continue;
+        saet_drop_terms(c, saet_retain(t));
+        saet_release(c, t);
+    }
+}
+
 static tensor *look_up_param(saet_ctx *c, saet_tensor handle) {
     tensor *t = saet_lookup(c, handle);
     if (!t || t->is_param) return t;

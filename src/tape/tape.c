@@ -103,6 +103,8 @@ void saet_tape_reset(saet_ctx *c) {
         saet_drop_nodes(c, 0);
         drop_destinations(c);
         saet_fold_all_gradients(c);
+        /* They belong to the step that failed, and may still read memory that is about to go. */
+        if (failed(c)) saet_drop_all_gradients(c);
     }
     saet_scope_end(c, (saet_scope){0});
     c->epoch++;

@@ -94,6 +94,7 @@ tensor *saet_dense_gradient(saet_ctx *c, tensor *t);
 void saet_fold_readers_of(saet_ctx *c, const storage *s, const tensor *spared);
 /* Folds every gradient, so that none depends on anything else. */
 void saet_fold_all_gradients(saet_ctx *c);
+void saet_drop_all_gradients(saet_ctx *c);
 void saet_free_gradient(saet_ctx *c, tensor *t);
 
 /* Times what lies between the two, if the profile is on. `name` must outlive the context. */
