@@ -77,16 +77,11 @@ const char *saet_error(const saet_ctx *c) {
 
 void saet_clear_error(saet_ctx *c) {
     if (!c) return;
-    saet_wait(c); /* or work that is still queued could raise the flag again */
+    /* It waits, or work that is still queued could raise the flag again. */
+    c->errors_cleared += saet_wait(c) != SAET_OK;
     c->status = SAET_OK;
     c->error[0] = '\0';
-    for (saet_device tag = 0; tag < MAX_DEVICES; tag++) {
-        device *d = c->devices[tag];
-        if (!d || d->fault->kind == FAULT_NONE) continue;
-        d->fault->kind = FAULT_NONE;
-        saet_array flag = saet_array_over(d->fault_flag, SAET_SCALAR, SAET_I32, tag);
-        d->interface->fill(c, d, &flag, 0);
-    }
+    for (saet_device tag = 0; tag < MAX_DEVICES; tag++) saet_clear_fault(c, tag);
 }
 
 void saet_fail(saet_ctx *c, saet_status status, const char *format, ...) {

@@ -32,6 +32,7 @@ typedef struct {
 struct saet_ctx {
     saet_status status;
     char error[1024];
+    uint64_t errors_cleared;
     uint32_t id; /* tells this context's handles from another's */
     int threads;
     saet_isa isa;

@@ -5,6 +5,8 @@
 bool saet_derived_is_current(const saet_ctx *c, const tensor *t, const derived *kept) {
     /* Outside inputs are often refilled between steps, so trust them for one step only. */
     bool may_have_changed = t->storage->outside_access && !t->is_param && kept->epoch != c->epoch;
+    /* A GPU finds a bad id only later, and a sort that was kept would not find it again. */
+    may_have_changed |= kept->errors_cleared != c->errors_cleared;
     return kept->result && kept->version == t->storage->version && !may_have_changed;
 }
 
@@ -15,7 +17,8 @@ bool saet_derived_renew(saet_ctx *c, const tensor *t, derived *kept, int64_t cou
                       .source = t->array.data,
                       .count = count,
                       .version = t->storage->version,
-                      .epoch = c->epoch};
+                      .epoch = c->epoch,
+                      .errors_cleared = c->errors_cleared};
     return kept->result != NULL;
 }
 

@@ -1,3 +1,4 @@
+#include "tensor/array.h"
 #include "tensor/context.h"
 
 #include <inttypes.h>
@@ -6,6 +7,11 @@
 fault_site saet_fault_site(saet_ctx *c, saet_device tag, const char *where) {
     const device *d = c->devices[tag];
     return (fault_site){d->fault_flag, d->fault, c->steps ? *c->steps : 0, c->steps, where};
+}
+
+/* The steps queued since a fault wrote nothing. */
+static void take_back_steps(saet_ctx *c, const fault_record *fault) {
+    if (c->steps && c->steps == fault->counter) *c->steps = fault->steps;
 }
 
 void saet_collect_fault(saet_ctx *c, saet_device tag) {
@@ -17,8 +23,7 @@ void saet_collect_fault(saet_ctx *c, saet_device tag) {
 
     char when[48] = "";
     if (fault.counter) snprintf(when, sizeof when, " at step %" PRId64, fault.steps + 1);
-    /* The steps queued since then wrote nothing. */
-    if (c->steps && c->steps == fault.counter) *c->steps = fault.steps;
+    take_back_steps(c, &fault);
     c->status =
         kind == FAULT_BAD_ID || kind == FAULT_BAD_OFFSET ? SAET_ERROR_INDEX : SAET_ERROR_NOT_FINITE;
     if (kind == FAULT_BAD_ID)
@@ -32,4 +37,13 @@ void saet_collect_fault(saet_ctx *c, saet_device tag) {
         snprintf(c->error, sizeof c->error, "%s holds a NaN%s", fault.where, when);
     else
         snprintf(c->error, sizeof c->error, "%s is not finite%s", fault.where, when);
+}
+
+void saet_clear_fault(saet_ctx *c, saet_device tag) {
+    device *d = c->devices[tag];
+    if (!d || d->fault->kind == FAULT_NONE) return;
+    take_back_steps(c, d->fault); /* another error may have hidden this one */
+    d->fault->kind = FAULT_NONE;
+    saet_array flag = saet_array_over(d->fault_flag, SAET_SCALAR, SAET_I32, tag);
+    d->interface->fill(c, d, &flag, 0);
 }

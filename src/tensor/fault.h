@@ -55,6 +55,8 @@ SHARED_INLINE int64_t checked_id(const void *ids, saet_dtype dtype, int64_t i, i
 fault_site saet_fault_site(saet_ctx *c, saet_device tag, const char *where);
 /* Turns a fault that the device has reported into the context's error. */
 void saet_collect_fault(saet_ctx *c, saet_device tag);
+/* Lowers the flag of a device whose work is done. */
+void saet_clear_fault(saet_ctx *c, saet_device tag);
 
 SAET_END_DECLS
 #endif

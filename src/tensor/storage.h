@@ -12,7 +12,7 @@ typedef struct {
     const void *source; /* the part: `count` elements from here */
     int64_t count;
     int64_t parameter;
-    uint64_t version, epoch;
+    uint64_t version, epoch, errors_cleared;
 } derived;
 
 struct storage {
