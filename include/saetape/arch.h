@@ -38,7 +38,14 @@ struct saet_arch {
     /* Training. It calls saet_trainer_count_firing once, and may assign to state buffers. */
     saet_loss (*loss)(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
                       const saet_tensor *rows);
+
+    /* Or NULL: another architecture, with the same tensors and inference, to name in cfg.json. */
+    const char *saved_as;
+    int variant; /* any number, by which functions that serve several descriptors tell them apart */
 };
+
+/* The model's copy of its descriptor. On error it is all zeros. */
+SAET_API const saet_arch *saet_sae_arch(saet_ctx *c, const saet_sae *sae);
 
 /* In `declare`. Tensors are f32, and are made once `declare` has returned. */
 
@@ -55,6 +62,7 @@ typedef struct {
     int from, to;
     bool saved_transposed;            /* the file holds this matrix's transpose */
     const saet_optim_settings *optim; /* a parameter's; NULL: saet_optim_defaults */
+    bool training_only;               /* saved models leave it out, and it is 0 in a loaded one */
 } saet_weight_options;
 #define SAET_WEIGHT(...) SAET_OPTIONS(saet_weight_options, __VA_ARGS__)
 
@@ -73,6 +81,11 @@ SAET_API saet_tensor saet_sae_mean(saet_ctx *c, const saet_sae *sae, int stream)
 SAET_API double saet_sae_variance(saet_ctx *c, const saet_sae *sae, int stream);
 
 /* In `loss`. */
+
+/* The number of this step, counted from 0. */
+SAET_API int64_t saet_trainer_steps_done(saet_ctx *c, const saet_trainer *trainer);
+/* The steps of the whole run. */
+SAET_API int64_t saet_trainer_steps_planned(saet_ctx *c, const saet_trainer *trainer);
 
 /* Tells the trainer which latents fired. Call it straight after the encoder, so that the number of
    dead latents has left the GPU by the time that the next step needs it. */

@@ -79,6 +79,11 @@ const sae_stream *saet_sae_stream(saet_ctx *c, const saet_sae *sae, int stream) 
     return NULL;
 }
 
+const saet_arch *saet_sae_arch(saet_ctx *c, const saet_sae *sae) {
+    static const saet_arch none;
+    return saet_sae_check(c, sae) ? &sae->arch : &none;
+}
+
 int64_t saet_sae_latents(saet_ctx *c, const saet_sae *sae) {
     return saet_sae_check(c, sae) ? sae->latents : 0;
 }

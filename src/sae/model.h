@@ -12,6 +12,7 @@ typedef struct {
     saet_tensor tensor;
     bool trained;
     bool saved_transposed;
+    bool training_only;
     int from, to;
     saet_optim_settings optim;
 } sae_weight;

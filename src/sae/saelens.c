@@ -41,6 +41,10 @@ static saet_tensor as_stored(saet_ctx *c, const sae_weight *weight, saet_tensor 
     return weight->saved_transposed ? saet_transpose(c, values, 0, 1) : values;
 }
 
+static const char *saved_name(const saet_arch *arch) {
+    return arch->saved_as ? arch->saved_as : arch->name;
+}
+
 /* Saving. */
 
 /* Python would not take 32.0 as a k. */
@@ -51,7 +55,7 @@ static json_t *setting_to_json(double value) {
 
 static void save_config(saet_ctx *c, const saet_sae *sae, const char *folder) {
     json_t *config = fixed_config(c, &sae->arch);
-    saet_json_set(c, config, "architecture", saet_json_string(sae->arch.name));
+    saet_json_set(c, config, "architecture", saet_json_string(saved_name(&sae->arch)));
     for (int i = 0; i < sae->arch.streams; i++)
         saet_json_set(c, config, key_of_width(&sae->arch, i).text,
                       json_integer(sae->streams[i].width));
@@ -69,12 +73,14 @@ static void save_config(saet_ctx *c, const saet_sae *sae, const char *folder) {
 static void save_weights(saet_ctx *c, const saet_sae *sae, const char *folder) {
     char *path = saet_sae_path(c, folder, weights_name);
     saet_named_tensor *named = saet_realloc(c, NULL, (size_t)sae->weight_count, sizeof *named);
+    int count = 0;
     for (int i = 0; named && i < sae->weight_count; i++) {
         const sae_weight *weight = &sae->weights[i];
-        named[i].name = weight->name;
-        named[i].tensor = as_stored(c, weight, saet_sae_raw_weight(c, sae, weight));
+        if (weight->training_only) continue;
+        named[count].name = weight->name;
+        named[count++].tensor = as_stored(c, weight, saet_sae_raw_weight(c, sae, weight));
     }
-    saet_save_safetensors(c, path, named, sae->weight_count, SAET_SAVE(.finite_only = true));
+    saet_save_safetensors(c, path, named, count, SAET_SAVE(.finite_only = true));
     free(named);
     free(path);
 }
@@ -124,9 +130,9 @@ static const saet_arch *read_arch(saet_ctx *c, config_file config, const saet_ar
                   config.path);
         return NULL;
     }
-    if (own && own->name && strcmp(own->name, name) != 0)
+    if (own && own->name && strcmp(saved_name(own), name) != 0)
         saet_fail(c, SAET_ERROR_INPUT, "%s has the architecture \"%s\", not \"%s\"", config.path,
-                  name, own->name);
+                  name, saved_name(own));
     return own ? own : saet_arch_find(c, name);
 }
 
@@ -187,6 +193,7 @@ static void load_weights(saet_ctx *c, saet_sae *sae, const char *folder) {
     saet_scope scope = saet_scope_begin(c);
     for (int i = 0; i < sae->weight_count; i++) {
         const sae_weight *weight = &sae->weights[i];
+        if (weight->training_only) continue;
         saet_tensor values = saet_detach(c, weight->tensor);
         saet_file_load_into(c, file, weight->name, as_stored(c, weight, values));
         if (!isfinite(saet_item(c, saet_sum(c, values, SAET_ALL_AXES))))

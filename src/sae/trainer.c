@@ -132,6 +132,14 @@ void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *ro
     saet_tape_reset(c);
 }
 
+int64_t saet_trainer_steps_done(saet_ctx *c, const saet_trainer *trainer) {
+    return saet_trainer_check(c, trainer) ? trainer->step : 0;
+}
+
+int64_t saet_trainer_steps_planned(saet_ctx *c, const saet_trainer *trainer) {
+    return saet_trainer_check(c, trainer) ? trainer->options.steps : 0;
+}
+
 void saet_trainer_save(saet_ctx *c, const saet_trainer *trainer, const char *folder) {
     if (!saet_trainer_check(c, trainer)) return;
     saet_scope scope = saet_scope_begin(c);

@@ -51,6 +51,7 @@ static void add_weight(saet_ctx *c, saet_sae *sae, const char *name, saet_shape 
     sae_weight weight = {.shape = shape,
                          .trained = trained,
                          .saved_transposed = known.saved_transposed,
+                         .training_only = known.training_only,
                          .from = known.from,
                          .to = known.to,
                          .optim = saet_optim_defaults()};
