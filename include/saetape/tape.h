@@ -37,7 +37,7 @@ SAET_API void saet_no_grad_end(saet_ctx *c);
    skipped), and returns handles that share their memory. */
 SAET_API void saet_output_into(saet_ctx *c, const saet_tensor *buffers, int count);
 /* From now on, backward leaves the gradient of `param` in the row-major `buffer`; null ends that.
- */
+   Once backward has put it there, a write to the buffer changes the gradient. */
 SAET_API void saet_grad_into(saet_ctx *c, saet_tensor param, saet_tensor buffer);
 
 SAET_END_DECLS

@@ -88,9 +88,23 @@ static void fold(saet_ctx *c, gradient *g, tensor *into) {
     saet_scope_end(c, scope);
 }
 
+/* What has been summed into the user's buffer is the gradient itself, and follows their writes. */
+static bool is_in_buffer(const gradient *g, const term *t) {
+    return is_dense(t) && t->source == g->buffer;
+}
+
+static bool would_overwrite_a_term(const gradient *g) {
+    for (const term *t = g->terms; t < g->terms + g->count; t++)
+        for (int i = 0; i < TERM_PARTS && !is_in_buffer(g, t); i++)
+            if (part(t, i) && saet_arrays_overlap(&part(t, i)->array, &g->buffer->array))
+                return true;
+    return false;
+}
+
 tensor *saet_dense_gradient(saet_ctx *c, tensor *t) {
     gradient *g = failed(c) ? NULL : gradient_of(c, t);
     if (!g) return NULL;
+    if (g->buffer && would_overwrite_a_term(g)) fold(c, g, NULL);
     if (!is_folded(g) || (g->buffer && g->terms[0].source != g->buffer)) fold(c, g, g->buffer);
     return failed(c) ? NULL : g->terms[0].source;
 }
@@ -106,7 +120,7 @@ void saet_add_term(saet_ctx *c, tensor *t, term added) {
 
 static bool reads(const gradient *g, const storage *s) {
     for (const term *t = g->terms; t < g->terms + g->count; t++)
-        for (int i = 0; i < TERM_PARTS; i++)
+        for (int i = 0; i < TERM_PARTS && !is_in_buffer(g, t); i++)
             if (part(t, i) && part(t, i)->storage == s) return true;
     return false;
 }
@@ -159,6 +173,11 @@ static tensor *look_up_param(saet_ctx *c, saet_tensor handle) {
 saet_tensor saet_grad(saet_ctx *c, saet_tensor param) {
     tensor *t = look_up_param(c, param);
     tensor *dense = t ? saet_dense_gradient(c, t) : NULL;
+    /* A term that passed through unchanged may be the caller's cotangent, or another's gradient. */
+    if (dense && !t->gradient->buffer && !reusable_term(t->gradient)) {
+        fold(c, t->gradient, NULL);
+        dense = saet_dense_gradient(c, t);
+    }
     return dense ? handle_of(saet_tensor_over(c, dense->storage, &dense->array)) : SAET_NONE;
 }
 
@@ -185,7 +204,7 @@ void saet_grad_into(saet_ctx *c, saet_tensor param, saet_tensor buffer_handle) {
                   saet_array_text(wanted).text, c->devices[wanted->device]->name);
         return;
     }
-    if (g->buffer && reads(g, g->buffer->storage)) fold(c, g, NULL);
+    if (g->buffer && g->count > 0) fold(c, g, NULL);
     saet_retain(buffer);
     saet_release(c, g->buffer);
     g->buffer = buffer;

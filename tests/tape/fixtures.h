@@ -17,6 +17,8 @@
 #define PARAM(t) saet_param(c, t)
 #define ASSERT_GRAD(param, tolerance, ...)                                                         \
     ASSERT_VALUES(saet_grad(c, param), tolerance, __VA_ARGS__)
+/* REFUSED(saet_neg(c, ids), UNSUPPORTED, "no forward kernel") */
+#define REFUSED(call, status, text) ((void)(call), ASSERT_ERROR(SAET_ERROR_##status, text))
 
 static inline saet_tensor normals(uint64_t seed, saet_shape shape, saet_dtype dtype) {
     saet_rng rng = saet_rng_new(seed, 0);
