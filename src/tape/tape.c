@@ -48,7 +48,7 @@ static void free_tape(saet_ctx *c) {
 
 tape *saet_tape(saet_ctx *c) {
     static const tape_hooks hooks = {before_write, saet_free_gradient, describe_running_op,
-                                     free_tape};
+                                     drop_destinations, free_tape};
     if (failed(c)) return NULL;
     if (c->tape) return c->tape;
     c->tape = saet_realloc(c, NULL, 1, sizeof *c->tape);

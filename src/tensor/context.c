@@ -78,7 +78,9 @@ const char *saet_error(const saet_ctx *c) {
 void saet_clear_error(saet_ctx *c) {
     if (!c) return;
     /* It waits, or work that is still queued could raise the flag again. */
-    c->errors_cleared += saet_wait(c) != SAET_OK;
+    if (saet_wait(c) == SAET_OK) return;
+    c->errors_cleared++;
+    if (c->hooks) c->hooks->after_error(c);
     c->status = SAET_OK;
     c->error[0] = '\0';
     for (saet_device tag = 0; tag < MAX_DEVICES; tag++) saet_clear_fault(c, tag);

@@ -18,6 +18,7 @@ typedef struct {
     void (*before_write)(saet_ctx *c, storage *s);
     void (*free_gradient)(saet_ctx *c, tensor *t);
     void (*describe_running_op)(saet_ctx *c, char *text, size_t bytes);
+    void (*after_error)(saet_ctx *c);
     void (*free_tape)(saet_ctx *c);
 } tape_hooks;
 
