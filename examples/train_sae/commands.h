@@ -11,11 +11,14 @@
 void run_train(saet_ctx *c, saet_device device, settings *s);
 void run_demo(saet_ctx *c, saet_device device, settings *s);
 void run_eval(saet_ctx *c, saet_device device, settings *s);
+void run_encode(saet_ctx *c, saet_device device, settings *s);
 
 /* setup.c */
 
 /* The loader for --data. A `scale` of 0 is the loader's choice. */
 saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader_options how);
+/* The same for a saved model: raw rows, once, in file order. Warns if their hook is another. */
+saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae);
 /* The model that the settings describe, started from a loader or from rows. */
 saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
                     const saet_tensor *rows);

@@ -4,10 +4,7 @@
 
 void run_eval(saet_ctx *c, saet_device device, settings *s) {
     saet_sae *sae = saet_sae_load(c, s->sae, NULL, device);
-    saet_loader *loader =
-        open_data(c, s, 1, (saet_loader_options){.device = device, .epochs = 1, .in_order = true});
-    const char *warning = saet_sae_data_warning(c, sae, loader);
-    if (warning) say("warning: %s", warning);
+    saet_loader *loader = open_data_for(c, device, s, sae);
 
     saet_evaluation result = {.size = sizeof result};
     saet_sae_evaluate(c, sae, SAET_EVALUATE(.loader = loader, .precision = saet_get_precision(c)),

@@ -26,6 +26,9 @@ static const command commands[] = {
     {"eval", EVAL, run_eval, "--sae DIR --data PATH... [options]",
      "Measure a saved model: fvu, mse, l0, cosine, dead_fraction and rows.",
      "--sae sae/ --data heldout/ --json"},
+    {"encode", ENCODE, run_encode, "--sae DIR --data PATH... --out FILE [options]",
+     "Write the rows' codes, in file order, as a matrix for scipy.sparse.load_npz.",
+     "--sae sae/ --data activations/ --out codes.npz"},
     {.name = NULL},
 };
 

@@ -26,7 +26,7 @@ typedef struct {
 } settings;
 
 /* One bit for each subcommand. */
-enum { TRAIN = 1, DEMO = 2, EVAL = 4 };
+enum { TRAIN = 1, DEMO = 2, EVAL = 4, ENCODE = 8 };
 
 typedef enum {
     FLAG,   /* bool */

@@ -15,6 +15,14 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader
     return saet_loader_new(c, &input, 1, &how);
 }
 
+saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae) {
+    saet_loader *loader =
+        open_data(c, s, 1, (saet_loader_options){.device = device, .epochs = 1, .in_order = true});
+    const char *warning = saet_sae_data_warning(c, sae, loader);
+    if (warning) say("warning: %s", warning);
+    return loader;
+}
+
 saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
                     const saet_tensor *rows) {
     const saet_setting *chosen = SAET_SETTINGS({"k", (double)s->k}, {"aux_weight", s->aux_weight});

@@ -101,7 +101,9 @@ double saet_sae_setting(saet_ctx *c, const saet_sae *sae, const char *name) {
     return 0;
 }
 
-int64_t saet_sae_check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows) {
+/* With `inputs_only`, a stream that is predicted and not read may be the null tensor. */
+static int64_t check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows,
+                          bool inputs_only) {
     if (!saet_sae_check(c, sae)) return 0;
     if (!rows) {
         saet_fail(c, SAET_ERROR_ARGUMENT, "a null pointer was given for the rows");
@@ -109,6 +111,8 @@ int64_t saet_sae_check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor 
     }
     int64_t count = saet_dim(c, rows[0], 0);
     for (int i = 0; i < sae->arch.streams; i++) {
+        bool only_predicted = sae->arch.first_target > 0 && i >= sae->arch.first_target;
+        if (inputs_only && only_predicted && saet_is_none(rows[i])) continue;
         saet_shape shape = saet_shape_of(c, rows[i]);
         if (shape.rank != 2 || shape.dims[0] != count)
             saet_fail(c, SAET_ERROR_SHAPE, "each stream's rows must be a matrix of one height");
@@ -123,14 +127,18 @@ int64_t saet_sae_check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor 
     return saet_ok(c) ? count : 0;
 }
 
+int64_t saet_sae_check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows) {
+    return check_rows(c, sae, rows, false);
+}
+
 saet_codes saet_sae_encode(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows) {
-    saet_sae_check_rows(c, sae, rows);
+    check_rows(c, sae, rows, true);
     return saet_ok(c) ? sae->arch.encode(c, sae, rows) : (saet_codes){SAET_NONE};
 }
 
 saet_tensor saet_sae_decode(saet_ctx *c, const saet_sae *sae, saet_codes codes,
                             const saet_tensor *rows, int stream) {
-    saet_sae_check_rows(c, sae, rows);
+    check_rows(c, sae, rows, true);
     if (saet_sae_stream(c, sae, stream) && stream < sae->arch.first_target)
         saet_fail(c, SAET_ERROR_INDEX, "%s does not predict stream %d", sae->arch.name, stream);
     return saet_ok(c) ? sae->arch.decode(c, sae, codes, rows, stream) : SAET_NONE;
