@@ -18,9 +18,9 @@ if(SAETAPE_CUDA )
 endif()
 
 if(SAETAPE_HAS_CUDA)
-  # Turing; Ampere, whose code Ada runs too; Hopper; and PTX for later cards.
+  # Turing; Ampere, whose code Ada runs and whose PTX later cards compile; and all of Hopper.
   if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
   endif()
   enable_language(CUDA)
   set(CMAKE_CUDA_STANDARD 17)

@@ -4,6 +4,10 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
 set(cuda_sources)
 if(SAETAPE_HAS_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
+  # Exact division and square roots have a slow path for the zeros and subnormal numbers that the
+  # moments of silent latents become. These are within two units in the last place.
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cuda/update.cu PROPERTIES
+                              COMPILE_OPTIONS "--ftz=true;--prec-div=false;--prec-sqrt=false")
 endif()
 
 set(SAETAPE_OBJECTS)

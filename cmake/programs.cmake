@@ -30,3 +30,7 @@ if(SAETAPE_HAS_CUDA)
   target_sources(custom_op PRIVATE examples/custom_op/sparsemax.cu)
   target_compile_definitions(custom_op PRIVATE SPARSEMAX_CUDA)
 endif()
+
+saetape_add_program(bench_step bench/bench_step.c)
+
+saetape_add_program(bench_step bench/bench_step.c)

@@ -6,6 +6,7 @@ namespace {
 
 template <typename T, bool aligned>
 __global__ void forward(saet_activation activation, const T *a, const T *b, T *out, int64_t count) {
+    follow_previous_kernel();
     using real = real_for<T>;
     columns<aligned> at((int64_t)blockIdx.x * BLOCK * QUAD, threadIdx.x, BLOCK, count);
     pack<real> as = load_quad<real>(a, at), bs = load_quad<real>(b, at);
@@ -23,6 +24,7 @@ DEVICE_INLINE void gradients(pointwise_function function, real a, real b, real g
 template <typename T, bool aligned>
 __global__ void backward(saet_activation activation, const T *a, const T *b, const T *g, T *d_a,
                          T *d_b, int64_t count) {
+    follow_previous_kernel();
     using real = real_for<T>;
     columns<aligned> at((int64_t)blockIdx.x * BLOCK * QUAD, threadIdx.x, BLOCK, count);
     pack<real> as = load_quad<real>(a, at), bs = load_quad<real>(b, at),

@@ -52,6 +52,7 @@ struct contest {
 
 template <typename key>
 __global__ void count_digits(contest<key> all, int digit) {
+    follow_previous_kernel();
     __shared__ unsigned histogram[BLOCK];
     histogram[threadIdx.x] = 0;
     cutoff<key> search = all.after(digit);
@@ -66,6 +67,7 @@ __global__ void count_digits(contest<key> all, int digit) {
 
 template <typename key>
 __global__ void count_winners(contest<key> all) {
+    follow_previous_kernel();
     cutoff<key> search = all.after(all.digits);
     int64_t above = 0, ties = 0;
     all.for_own_keys([&](key own) { above += search.is_above(own), ties += search.matches(own); });
@@ -77,6 +79,7 @@ __global__ void count_winners(contest<key> all) {
 
 template <typename key>
 __global__ void list_winners(contest<key> all, int64_t *winners) {
+    follow_previous_kernel();
     int64_t above = 0, ties = 0;
     BLOCK_STRIDE (block, blockIdx.x)
         above += all.block_counts[2 * block], ties += all.block_counts[2 * block + 1];
@@ -114,6 +117,7 @@ const int64_t *choose(saet_call *call, const key *keys, int64_t count, int64_t w
 template <typename T>
 __global__ void find_group_maxima(PARAMETER score_piece piece, int64_t groups_per_row,
                                   key_for<T> *maxima) {
+    follow_previous_kernel();
     constexpr int SHARERS = GROUP / keyed_row<T>::PER_LOAD;
     int64_t load = (int64_t)blockIdx.x * BLOCK + threadIdx.x, group = load / SHARERS;
     for (int64_t index = blockIdx.y; index < piece.rows; index += gridDim.y) {
@@ -151,6 +155,7 @@ struct field {
 
 template <typename T>
 __global__ void write_keys(PARAMETER field<T> f, key_for<T> *keys) {
+    follow_previous_kernel();
     GRID_STRIDE (i, f.count) {
         int64_t row, column;
         if (i >= f.earlier.count) f.locate(i, row, column);
@@ -162,6 +167,7 @@ __global__ void write_keys(PARAMETER field<T> f, key_for<T> *keys) {
 template <typename T>
 __global__ void take_winners(PARAMETER field<T> f, const key_for<T> *keys, const int64_t *chosen,
                              winner_list<T> out) {
+    follow_previous_kernel();
     GRID_STRIDE (place, out.count) {
         int64_t i = chosen[place], row, column;
         out.keys[place] = keys[i];
@@ -180,6 +186,7 @@ template <typename T>
 __global__ void write_codes(winner_list<T> best, int64_t rows, int64_t width, bool relu,
                             PARAMETER saet_array values, PARAMETER saet_array ids, int64_t *offsets,
                             int64_t *row_of) {
+    follow_previous_kernel();
     GRID_STRIDE (i, max_i64(best.count, rows + 1)) {
         if (i <= rows) offsets[i] = count_below(best.positions, best.count, i * width);
         if (i >= best.count) continue;

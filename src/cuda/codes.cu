@@ -5,17 +5,20 @@
 namespace {
 
 __global__ void expand_all_offsets(PARAMETER entries e, int64_t *row_of) {
+    follow_previous_kernel();
     GRID_STRIDE (i, max_i64(e.count, e.rows + 1)) expand_offsets(&e, row_of, i);
 }
 
 __global__ void keep_all_entries(PARAMETER entries e, const int64_t *kept, int64_t count,
                                  int64_t *offsets, int64_t *row_of) {
+    follow_previous_kernel();
     GRID_STRIDE (i, max_i64(count, e.rows + 1)) keep_entries(&e, kept, count, offsets, row_of, i);
 }
 
 /* Integer atomics give the same sums in any order. */
 __global__ void count_entries(PARAMETER saet_array values, PARAMETER saet_array ids,
                               unsigned long long *counts, int64_t latents, fault_site site) {
+    follow_previous_kernel();
     GRID_STRIDE (i, ids.count) {
         int64_t id = checked_id(ids.data, ids.dtype, i, latents, site);
         if (id >= 0 && load_f64(values.data, values.dtype, i) != 0) atomicAdd(&counts[id], 1);

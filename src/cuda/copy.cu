@@ -5,6 +5,7 @@ namespace {
 
 template <typename real, bool aligned>
 __global__ void copy_floats(PARAMETER array_walk walk, tiling tiles, bool add) {
+    follow_previous_kernel();
     auto at = tiles.own_columns<aligned>();
     line to = walk_line(walk, 0, tiles.own_line());
     pack<real> values = load_quad<real>(walk_line(walk, 1, tiles.own_line()), at);
@@ -16,6 +17,7 @@ __global__ void copy_floats(PARAMETER array_walk walk, tiling tiles, bool add) {
 }
 
 __global__ void copy_elements(PARAMETER array_walk walk, bool add) {
+    follow_previous_kernel();
     const auto &to = walk.operands[0], &from = walk.operands[1];
     GRID_STRIDE (i, walk.count)
         convert_element(to.data, to.dtype, walk_offset(&walk, 0, i), from.data, from.dtype,
@@ -23,6 +25,7 @@ __global__ void copy_elements(PARAMETER array_walk walk, bool add) {
 }
 
 __global__ void fill_elements(PARAMETER array_walk walk, uint64_t bits) {
+    follow_previous_kernel();
     GRID_STRIDE (i, walk.count)
         move_element(walk.operands[0].data, walk_offset(&walk, 0, i), &bits, 0,
                      walk.operands[0].dtype);
@@ -30,6 +33,7 @@ __global__ void fill_elements(PARAMETER array_walk walk, uint64_t bits) {
 
 template <typename real, bool aligned>
 __global__ void copy_float_rows(PARAMETER row_copy copy, tiling tiles) {
+    follow_previous_kernel();
     auto at = tiles.own_columns<aligned>();
     if (at.count == 0) return;
     pack<real> values = load_quad<real>(
@@ -39,6 +43,7 @@ __global__ void copy_float_rows(PARAMETER row_copy copy, tiling tiles) {
 }
 
 __global__ void copy_other_rows(PARAMETER row_copy copy, int64_t width) {
+    follow_previous_kernel();
     GRID_STRIDE (i, copy.dst.count) {
         int64_t from = copy.ids[i / width] * width + i % width;
         if (copy.scale == 1)
@@ -72,6 +77,7 @@ DEVICE_INLINE bool holds_bad_value(const line &values, int64_t count, bool nan_o
 }
 
 __global__ void check_arrays(PARAMETER checked_arrays arrays, bool nan_only, fault_site site) {
+    follow_previous_kernel();
     const auto &a = arrays.of[blockIdx.y];
     bool bad = a.values.dtype == SAET_F64
                    ? holds_bad_value<double, false>(a.values, a.count, nan_only)
@@ -110,7 +116,8 @@ void saet_cuda_fill(saet_ctx *c, device *d, const saet_array *dst, double value)
         uint16_t half;
     } element = {};
     store_f64(&element, dst->dtype, 0, value);
-    if (element.bits == 0 && saet_is_row_major(dst))
+    /* A memset is faster, but breaks a chain of kernels that are launched early. */
+    if (element.bits == 0 && saet_is_row_major(dst) && dst->count > 1 << 20)
         cudaMemsetAsync(dst->data, 0, (size_t)(dst->count * element_bytes(dst->dtype)),
                         stream_of(d));
     else

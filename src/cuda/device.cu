@@ -37,7 +37,11 @@ void release_pinned(int index, void *data) {
 
 void close_gpu(device *d) {
     on_device current(d);
-    if (d->state && state_of(d).own_stream) cudaStreamDestroy(state_of(d).own_stream);
+    cuda_state state = d->state ? state_of(d) : cuda_state{};
+    for (cudaStream_t stream : {state.own_stream, state.side_stream})
+        if (stream) cudaStreamDestroy(stream);
+    for (cudaEvent_t event : {state.fork, state.join})
+        if (event) cudaEventDestroy(event);
     cudaFree(d->fault_flag);
     cudaFreeHost(d->fault);
     free(d->state);
@@ -152,6 +156,11 @@ constexpr device_interface make_interface() {
 
 constexpr device_interface cuda_interface = make_interface();
 
+__global__ void lower_flag(int *flag) {
+    follow_previous_kernel();
+    *flag = 0;
+}
+
 const char *start_gpu(device *d, int index) {
     on_device current(index);
     cudaDeviceProp about;
@@ -168,10 +177,19 @@ const char *start_gpu(device *d, int index) {
         return "out of memory, or the GPU is taken";
     *d->fault = {};
     state->compute_capability = 10 * about.major + about.minor;
-    state->multiprocessors = about.multiProcessorCount;
+    cudaFuncAttributes built;
+    if (const char *cause = cause_of(cudaFuncGetAttributes(&built, lower_flag))) return cause;
+    state->launches_early = built.ptxVersion >= 90 && !getenv("T_NOPDL");
+    int lowest_priority, highest_priority;
+    cudaDeviceGetStreamPriorityRange(&lowest_priority, &highest_priority);
+    cudaStreamCreateWithPriority(&state->side_stream, cudaStreamNonBlocking, highest_priority);
+    for (cudaEvent_t *event : {&state->fork, &state->join})
+        cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+    if (const char *cause = cause_of(cudaGetLastError())) return cause;
     if (const char *cause = stream_new(d, &d->stream)) return cause;
     state->own_stream = stream_of(d);
-    return cause_of(cudaMemsetAsync(d->fault_flag, 0, sizeof(int), stream_of(d)));
+    launch(d, lower_flag, 1, 1, d->fault_flag);
+    return cause_of(cudaGetLastError());
 }
 
 } // namespace

@@ -7,10 +7,16 @@ namespace {
 template <typename Word>
 __global__ void gather_rows(const Word *table, int64_t rows, const void *ids, saet_dtype id_dtype,
                             Word *out, tiling tiles, fault_site site) {
+    follow_previous_kernel();
     auto at = tiles.own_columns<false>();
     int64_t i = tiles.own_line(),
             id = i < tiles.lines ? checked_id(ids, id_dtype, i, rows, site) : -1;
-    if (id >= 0) store_quad(out + i * tiles.width, at, load_raw(table + id * tiles.width, at));
+    if (id < 0) return;
+    Word words[QUAD];
+    FOR_QUAD (j)
+        if (j < at.count) words[j] = table[id * tiles.width + at[j]];
+    FOR_QUAD (j)
+        if (j < at.count) out[i * tiles.width + at[j]] = words[j];
 }
 
 template <typename Word>

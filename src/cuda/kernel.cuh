@@ -51,10 +51,57 @@ inline cudaStream_t stream_of(const device *d) {
     return static_cast<cudaStream_t>(d->stream);
 }
 
+struct cuda_state {
+    cudaStream_t own_stream, side_stream;
+    cudaEvent_t fork, join;
+    int compute_capability; /* 90 for Hopper */
+    bool launches_early;
+};
+
+inline const cuda_state &state_of(const device *d) {
+    return *static_cast<const cuda_state *>(d->state);
+}
+
+/* Every kernel must start with this. From Hopper on, a kernel is launched while the one before is
+   still running, which hides the gap between them, and here it waits for that one's results. */
+DEVICE_INLINE void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+struct threads_with_memory {
+    dim3 threads;
+    size_t shared_bytes;
+    unsigned cluster;
+    constexpr threads_with_memory(dim3 block, size_t bytes = 0, unsigned blocks_together = 1)
+        : threads(block), shared_bytes(bytes), cluster(blocks_together) {}
+    constexpr threads_with_memory(unsigned count) : threads_with_memory(dim3(count)) {}
+};
+
+struct launch_settings {
+    cudaLaunchAttribute attributes[2];
+    cudaLaunchConfig_t config;
+
+    launch_settings(const device *d, dim3 grid, threads_with_memory block)
+        : attributes{}, config{grid,         block.threads, block.shared_bytes,
+                               stream_of(d), attributes,    0} {
+        if (state_of(d).launches_early) {
+            attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+            attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+        }
+        if (block.cluster > 1) {
+            attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+            attributes[config.numAttrs++].val.clusterDim = {block.cluster, 1, 1};
+        }
+    }
+};
+
 template <typename... Parameters, typename... Arguments>
-void launch(const device *d, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+void launch(const device *d, void (*kernel)(Parameters...), dim3 grid, threads_with_memory block,
             const Arguments &...arguments) {
-    if (grid.x > 0 && grid.y > 0) kernel<<<grid, block, 0, stream_of(d)>>>(arguments...);
+    launch_settings settings(d, grid, block);
+    if (grid.x > 0 && grid.y > 0) cudaLaunchKernelEx(&settings.config, kernel, arguments...);
 }
 
 /* For kernels that loop with GRID_STRIDE, or over blocks. */
@@ -155,21 +202,35 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) pack {
     T at[N];
 };
 
+/* Elements as they lie in memory. Halves stay two to a register until they are used. */
+template <typename T, int N = QUAD>
+using stored = std::conditional_t<sizeof(T) == 2, pack<uint32_t, N / 2>, pack<T, N>>;
+
+template <typename T, typename Stored>
+DEVICE_INLINE real_for<T> widened(const Stored &raw, int i) {
+    if constexpr (std::is_same_v<T, bf16>)
+        return __uint_as_float(i % 2 ? raw.at[i / 2] & 0xFFFF0000U : raw.at[i / 2] << 16);
+    else if constexpr (std::is_same_v<T, __half>)
+        return f16_to_f32((uint16_t)(raw.at[i / 2] >> i % 2 * 16));
+    else
+        return raw.at[i];
+}
+
 /* Which four columns of a line are this thread's. Where lines are aligned they are adjacent, and
    move as one vector. Otherwise they lie a block apart, so that a warp's accesses still join up. */
-template <bool aligned>
+template <bool aligned, typename index = int64_t>
 struct columns {
-    int64_t first;
+    index first;
     int spacing, count;
 
     /* Of the stretch from `start` on that `threads` threads cover. */
-    DEVICE_INLINE columns(int64_t start, int thread, int threads, int64_t width)
+    DEVICE_INLINE columns(index start, int thread, int threads, index width)
         : first(start + (aligned ? QUAD * thread : thread)), spacing(aligned ? 1 : threads),
           count(0) {
         for (int i = 0; i < (aligned ? 1 : QUAD); i++)
             if (first + i * spacing < width) count += aligned ? QUAD : 1;
     }
-    DEVICE_INLINE int64_t operator[](int i) const {
+    DEVICE_INLINE index operator[](int i) const {
         return first + i * spacing;
     }
 };
@@ -177,11 +238,16 @@ struct columns {
 #define FOR_QUAD(i) _Pragma("unroll") for (int i = 0; i < QUAD; i++)
 
 /* Zeros where the line has ended. */
-template <typename T, bool aligned>
-DEVICE_INLINE pack<T> load_raw(const T *line, columns<aligned> at) {
-    pack<T> raw = {};
+template <typename T, bool aligned, typename index>
+DEVICE_INLINE stored<T> load_raw(const T *line, columns<aligned, index> at) {
+    stored<T> raw = {};
     if constexpr (aligned) {
-        if (at.count) raw = *reinterpret_cast<const pack<T> *>(line + at.first);
+        if (at.count) raw = *reinterpret_cast<const stored<T> *>(line + at.first);
+    } else if constexpr (sizeof(T) == 2) {
+        FOR_QUAD (i)
+            if (i < at.count)
+                raw.at[i / 2] |= (uint32_t) reinterpret_cast<const uint16_t *>(line)[at[i]]
+                                 << i % 2 * 16;
     } else {
         FOR_QUAD (i)
             if (i < at.count) raw.at[i] = line[at[i]];
@@ -191,14 +257,14 @@ DEVICE_INLINE pack<T> load_raw(const T *line, columns<aligned> at) {
 
 template <typename real, typename T, bool aligned>
 DEVICE_INLINE pack<real> load_quad(const T *line, columns<aligned> at) {
-    pack<T> raw = load_raw(line, at);
+    stored<T> raw = load_raw(line, at);
     pack<real> values;
-    FOR_QUAD (i) values.at[i] = (real)raw.at[i];
+    FOR_QUAD (i) values.at[i] = widened<T>(raw, i);
     return values;
 }
 
-template <typename T, typename real, bool aligned>
-DEVICE_INLINE void store_quad(T *line, columns<aligned> at, pack<real> values) {
+template <typename T, typename real, bool aligned, typename index>
+DEVICE_INLINE void store_quad(T *line, columns<aligned, index> at, pack<real> values) {
     pack<T> raw;
     FOR_QUAD (i) raw.at[i] = (T)values.at[i];
     if constexpr (aligned) {
@@ -234,9 +300,19 @@ DEVICE_INLINE pack<real> load_quad(const line &from, columns<aligned> at) {
             return values;
         }
     }
-    FOR_QUAD (i)
-        if (i < at.count)
-            values.at[i] = load<real>(from.data, from.dtype, from.offset + at[i] * from.stride);
+    if (from.stride == 0) {
+        real value = at.count > 0 ? load<real>(from.data, from.dtype, from.offset) : 0;
+        FOR_QUAD (i) values.at[i] = i < at.count ? value : 0;
+    } else if (from.dtype == SAET_BOOL) {
+        FOR_QUAD (i)
+            if (i < at.count)
+                values.at[i] =
+                    static_cast<const uint8_t *>(from.data)[from.offset + at[i] * from.stride] != 0;
+    } else {
+        FOR_QUAD (i)
+            if (i < at.count)
+                values.at[i] = load<real>(from.data, from.dtype, from.offset + at[i] * from.stride);
+    }
     return values;
 }
 
@@ -333,6 +409,7 @@ template <typename T>
 DEVICE_INLINE T block_sum(T value) {
     __shared__ T of_warp[WARP];
     value = warp_sum(value);
+    if (blockDim.x == WARP) return value;
     __syncthreads(); /* an earlier sum may still be being read */
     if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
     __syncthreads();

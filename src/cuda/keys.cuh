@@ -19,6 +19,10 @@ DEVICE_INLINE uint64_t key_of(double value) {
     return key_of_f64(value);
 }
 
+DEVICE_INLINE float value_of_key(uint32_t key) {
+    return __uint_as_float(key >> 31 ? key - 0x80000000U : (0x80000000U - key) | 0x80000000U);
+}
+
 DEVICE_INLINE float max_keeping_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -50,27 +54,26 @@ struct keyed_row {
     DEVICE_INLINE int64_t vector_loads() const {
         return reinterpret_cast<uintptr_t>(values) % 16 == 0 ? piece.columns / PER_LOAD : 0;
     }
-    DEVICE_INLINE pack<T, PER_LOAD> vector(int64_t index) const {
-        return reinterpret_cast<const pack<T, PER_LOAD> *>(values)[index];
+    DEVICE_INLINE stored<T, PER_LOAD> vector(int64_t index) const {
+        return reinterpret_cast<const stored<T, PER_LOAD> *>(values)[index];
     }
 
-    DEVICE_INLINE key key_from(T value, int64_t column) const {
-        return key_of(piece.rank_by
-                          ? (real)value * load<real>(piece.rank_by, piece.rank_by_dtype, column)
-                          : (real)value) ^
+    DEVICE_INLINE key key_from(real value, int64_t column) const {
+        return key_of(piece.rank_by ? value * load<real>(piece.rank_by, piece.rank_by_dtype, column)
+                                    : value) ^
                flip;
     }
     DEVICE_INLINE key operator[](int64_t column) const {
-        return column < piece.columns ? key_from(values[column], column) : 0;
+        return column < piece.columns ? key_from((real)values[column], column) : 0;
     }
 
     DEVICE_INLINE pack<key, PER_LOAD> keys(int64_t index) const {
         pack<key, PER_LOAD> all;
         if (index < vector_loads()) {
-            pack<T, PER_LOAD> raw = vector(index);
+            stored<T, PER_LOAD> raw = vector(index);
 #pragma unroll
             for (int i = 0; i < PER_LOAD; i++)
-                all.at[i] = key_from(raw.at[i], index * PER_LOAD + i);
+                all.at[i] = key_from(widened<T>(raw, i), index * PER_LOAD + i);
         } else {
 #pragma unroll
             for (int i = 0; i < PER_LOAD; i++) all.at[i] = (*this)[index * PER_LOAD + i];
@@ -88,10 +91,10 @@ struct keyed_row {
                 float largest = -INFINITY;
 #pragma unroll 4
                 for (; first < vectors; first += step) {
-                    pack<T, PER_LOAD> raw = vector(first);
+                    stored<T, PER_LOAD> raw = vector(first);
 #pragma unroll
                     for (int i = 0; i < PER_LOAD; i++)
-                        largest = max_keeping_nan(largest, (float)raw.at[i]);
+                        largest = max_keeping_nan(largest, widened<T>(raw, i));
                 }
                 best = key_of(largest);
             }

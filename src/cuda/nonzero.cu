@@ -5,6 +5,7 @@ namespace {
 
 __global__ void place_positions(const int64_t *true_so_far, int64_t length, int64_t *out,
                                 int64_t wanted) {
+    follow_previous_kernel();
     GRID_STRIDE (i, length) {
         int64_t before = i > 0 ? true_so_far[i - 1] : 0;
         int64_t place = true_so_far[i] > before ? before : true_so_far[length - 1] + i - before;

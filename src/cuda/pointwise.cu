@@ -8,6 +8,7 @@ namespace {
 template <typename real, bool aligned, bool slopes>
 __global__ void run_floats(PARAMETER array_walk walk, tiling tiles, pointwise_function f, real p,
                            real q) {
+    follow_previous_kernel();
     auto at = tiles.own_columns<aligned>();
     if (at.count == 0) return;
     auto operand = [&](int index) { return walk_line(walk, index, tiles.own_line()); };
@@ -35,6 +36,7 @@ __global__ void run_floats(PARAMETER array_walk walk, tiling tiles, pointwise_fu
 }
 
 __global__ void run_integers(PARAMETER array_walk walk, pointwise_function function) {
+    follow_previous_kernel();
     GRID_STRIDE (i, walk.count) integer_element(&walk, function, i);
 }
 

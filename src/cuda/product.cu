@@ -10,10 +10,12 @@ namespace {
 
 #define CUBLAS_FUNCTIONS(X)                                                                        \
     X(Create)                                                                                      \
-    X(Destroy) X(GetStatusString) X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescCreate)          \
-        X(MatmulDescDestroy) X(MatmulDescSetAttribute) X(MatmulPreferenceCreate)                   \
-            X(MatmulPreferenceDestroy) X(MatmulPreferenceSetAttribute) X(MatrixLayoutCreate)       \
-                X(MatrixLayoutDestroy) X(MatrixLayoutSetAttribute)
+    X(Destroy)                                                                                     \
+    X(GetStatusString)                                                                             \
+    X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescCreate) X(MatmulDescDestroy)                   \
+        X(MatmulDescSetAttribute) X(MatmulPreferenceCreate) X(MatmulPreferenceDestroy)             \
+            X(MatmulPreferenceSetAttribute) X(MatrixLayoutCreate) X(MatrixLayoutDestroy)           \
+                X(MatrixLayoutSetAttribute)
 
 /* All that the choice of an algorithm depends on. It is never chosen by timing, which would make
    runs differ. cuBLAS is column-major, so it computes transpose(out) = transpose(b) * transpose(a).
@@ -227,30 +229,16 @@ matrix blank_matrix(saet_call *call, const matrix &like, int64_t rows, int64_t c
             like.transposed, like.transposed ? rows : columns, 0};
 }
 
-/* `m` itself if it will do as [new_rows, new_columns], or else a copy with zeros added. */
-matrix padded(saet_call *call, const matrix &m, int64_t rows, int64_t columns, int64_t new_rows,
-              int64_t new_columns) {
-    if (!m.data ||
-        (rows == new_rows && columns == new_columns && suits_tensor_cores(m, rows, columns)))
-        return m;
-    matrix copy = blank_matrix(call, m, new_rows, new_columns);
-    if (copy.data)
-        cudaMemsetAsync(copy.data, 0, (size_t)(new_rows * new_columns * element_bytes(m.dtype)),
-                        stream_of(call->device));
-    saet_copy_matrix(call, &copy, &m, rows, columns);
-    return copy;
-}
-
 bool multiply_padded(saet_call *call, const product &p) {
     product even = p;
     even.m = p.a.transposed ? round_up(p.m, 8) : p.m;
     even.n = round_up(p.n, 8);
     even.k = p.a.transposed && !p.b.transposed ? p.k : round_up(p.k, 8);
-    even.a = padded(call, p.a, p.m, p.k, even.m, even.k);
-    even.b = padded(call, p.b, p.k, p.n, even.k, even.n);
-    even.bias =
-        padded(call, {const_cast<void *>(p.bias), p.out.dtype, false, even.n, 0}, 1, p.n, 1, even.n)
-            .data;
+    even.a = saet_cuda_padded(call, p.a, p.m, p.k, even.m, even.k);
+    even.b = saet_cuda_padded(call, p.b, p.k, p.n, even.k, even.n);
+    even.bias = saet_cuda_padded(call, {const_cast<void *>(p.bias), p.out.dtype, false, even.n, 0},
+                                 1, p.n, 1, even.n)
+                    .data;
     /* An output whose lines lie further apart than their length has room for the extra columns. */
     bool in_place =
         even.m == p.m && p.out.stride >= even.n && suits_tensor_cores(p.out, even.m, even.n);
@@ -262,6 +250,19 @@ bool multiply_padded(saet_call *call, const product &p) {
 }
 
 } // namespace
+
+matrix saet_cuda_padded(saet_call *call, const matrix &m, int64_t rows, int64_t columns,
+                        int64_t new_rows, int64_t new_columns) {
+    if (!m.data ||
+        (rows == new_rows && columns == new_columns && suits_tensor_cores(m, rows, columns)))
+        return m;
+    matrix copy = blank_matrix(call, m, new_rows, new_columns);
+    if (copy.data)
+        cudaMemsetAsync(copy.data, 0, (size_t)(new_rows * new_columns * element_bytes(m.dtype)),
+                        stream_of(call->device));
+    saet_copy_matrix(call, &copy, &m, rows, columns);
+    return copy;
+}
 
 bool saet_multiply_cuda(saet_call *call, const product *p) {
     if (p->batch > 65535 || (p->a.dtype == SAET_BF16 && !call->device->has_bf16_products))

@@ -13,6 +13,7 @@ struct sizes {
 template <typename T, bool aligned>
 __global__ void __launch_bounds__(BLOCK)
     score(sizes n, const T *x, const T *recon, T *code, T *residual, real_for<T> *all_sums) {
+    follow_previous_kernel();
     using real = real_for<T>;
     int64_t i = (int64_t)blockIdx.x * (BLOCK / WARP) + threadIdx.x / WARP;
     int lane = threadIdx.x % WARP;
@@ -62,6 +63,7 @@ static_assert(FACTORS_PER_ATOM <= 8);
 template <typename T>
 __global__ void find_factors(sizes n, const real_for<T> *sums, const T *g_code, const T *g_residual,
                              factor_pack<real_for<T>> *factors) {
+    follow_previous_kernel();
     using real = real_for<T>;
     GRID_STRIDE (i, n.rows * n.atoms) {
         factor_pack<real> own = {};
@@ -77,6 +79,7 @@ __global__ void __launch_bounds__(BLOCK)
     spread_gradients(sizes n, tiling tiles, int64_t atoms_per_block,
                      const factor_pack<real_for<T>> *factors, const T *x, const T *recon, T *d_x,
                      T *d_recon) {
+    follow_previous_kernel();
     using real = real_for<T>;
     constexpr int IN_FLIGHT = 4;
     auto at = tiles.own_columns<aligned>();
@@ -85,7 +88,7 @@ __global__ void __launch_bounds__(BLOCK)
             end = min_i64(first + atoms_per_block, (row + 1) * n.atoms);
     pack<real> xs = load_quad<real>(x + row * n.width, at), d_xs = {};
     for (; first < end; first += IN_FLIGHT) {
-        pack<T> raw[IN_FLIGHT];
+        stored<T> raw[IN_FLIGHT];
 #pragma unroll
         for (int j = 0; j < IN_FLIGHT; j++)
             raw[j] = load_raw(recon + min_i64(first + j, end - 1) * n.width, at);
@@ -94,10 +97,10 @@ __global__ void __launch_bounds__(BLOCK)
             if (first + j >= end) break;
             factor_pack<real> f = factors[first + j];
             pack<real> d_rs;
-            FOR_QUAD (i) d_rs.at[i] = recon_gradient(f.at, xs.at[i], (real)raw[j].at[i]);
+            FOR_QUAD (i) d_rs.at[i] = recon_gradient(f.at, xs.at[i], widened<T>(raw[j], i));
             if (d_recon) store_quad(d_recon + (first + j) * n.width, at, d_rs);
             if (d_x)
-                FOR_QUAD (i) d_xs.at[i] += row_gradient(f.at, xs.at[i], (real)raw[j].at[i]);
+                FOR_QUAD (i) d_xs.at[i] += row_gradient(f.at, xs.at[i], widened<T>(raw[j], i));
         }
     }
     if (d_x) store_quad(d_x + row * n.width, at, d_xs);

@@ -5,7 +5,9 @@ namespace {
 
 /* A block looks up one run's entries, and sums the run if it has a single id. */
 template <typename real, bool aligned>
-__global__ void plan_runs(PARAMETER term_plan plan) {
+__global__ void __launch_bounds__(4 * WARP, 4)
+    plan_runs(PARAMETER term_plan plan, stretches<real> cut) {
+    follow_previous_kernel();
     const planned_term &t = plan.term;
     int64_t run = blockIdx.x, first = run << t.run_shift,
             last = min_i64(first + ((int64_t)1 << t.run_shift), plan.sort.count);
@@ -13,42 +15,120 @@ __global__ void plan_runs(PARAMETER term_plan plan) {
     BLOCK_STRIDE (i, last - first) t.entries[first + i] = look_up_entry(&plan, first + i);
     if (!whole) return;
     __syncthreads();
-    for (int64_t start = 0; start < plan.width; start += blockDim.x * QUAD) {
-        columns<aligned> at(start, threadIdx.x, blockDim.x, plan.width);
-        pack<real> sum = {};
-        add_entries(sum, t, first, last, at);
-        store_quad(static_cast<real *>(t.run_sums) + run * plan.width, at, sum);
+    for (int64_t index = threadIdx.x / WARP; index < cut.count; index += blockDim.x / WARP) {
+        span<aligned> at(cut, index);
+        stretch<real> sum = {};
+        add_rows(sum, source_rows<real>{t.source, t.source_dtype, t.entries, first, last, 1},
+                 plan.width, at);
+        FOR_STRETCH(q)
+        store_quad(static_cast<real *>(t.run_sums) + run * plan.width + at.start, at.quad(q),
+                   sum.quad[q]);
     }
 }
 
 template <typename real, bool aligned>
-__global__ void write_sum(PARAMETER row_sum sum, tiling tiles, void *dst, saet_dtype dtype) {
-    auto at = tiles.own_columns<aligned>();
-    store_quad(line{dst, dtype, tiles.own_line() * sum.width}, at,
-               build_quad<real>(sum, tiles.own_line(), at));
+__global__ void __launch_bounds__(WARP, 16)
+    write_sum(PARAMETER row_sum sum, stretches<real> cut, void *dst, saet_dtype dtype) {
+    follow_previous_kernel();
+    for (int64_t task = blockIdx.x; task < sum.rows * cut.count; task += gridDim.x) {
+        int64_t row = task / cut.count;
+        span<aligned> at(cut, task % cut.count);
+        stretch<real> total = build_stretch<real>(sum, row, at);
+        with_stored_type<real>(dtype, [&](auto type) {
+            FOR_STRETCH(q)
+            store_quad(static_cast<decltype(type) *>(dst) + row * sum.width + at.start, at.quad(q),
+                       total.quad[q]);
+        });
+    }
+}
+
+/* Rows of one element get a thread each. Their entries hold the whole product in place of the
+   coefficient, so that a thread reads nothing but adjacent numbers. */
+template <typename real>
+__global__ void plan_scalar_runs(PARAMETER term_plan plan) {
+    follow_previous_kernel();
+    const planned_term &t = plan.term;
+    int64_t run = (int64_t)blockIdx.x * (BLOCK / WARP) + threadIdx.x / WARP,
+            first = run << t.run_shift;
+    int64_t last = min_i64(first + ((int64_t)1 << t.run_shift), plan.sort.count);
+    real sum = 0;
+    for (int64_t i = first + threadIdx.x % WARP; i < last; i += WARP) {
+        sorted_entry entry = look_up_entry(&plan, i);
+        real product = coef_of<real>(entry) * load<real>(t.source, t.source_dtype, entry.offset);
+        reinterpret_cast<real *>(t.entries)[i] = product;
+        sum += product;
+    }
+    sum = warp_sum(sum);
+    if (threadIdx.x % WARP == 0 && last - first == (int64_t)1 << t.run_shift)
+        static_cast<real *>(t.run_sums)[run] = sum;
+}
+
+template <typename real>
+DEVICE_INLINE void add_adjacent(real &total, const void *values, int64_t first, int64_t last) {
+    constexpr int IN_FLIGHT = 16;
+    for (; first < last; first += IN_FLIGHT) {
+        real some[IN_FLIGHT];
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++)
+            some[j] = first + j < last ? static_cast<const real *>(values)[first + j] : 0;
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++) total += some[j];
+    }
+}
+
+template <typename real>
+__global__ void write_scalar_sum(PARAMETER row_sum sum, void *dst, saet_dtype dtype) {
+    follow_previous_kernel();
+    GRID_STRIDE (row, sum.rows) {
+        real total = 0;
+        for (int index = 0; index < sum.count; index++) {
+            const planned_term &t = sum.terms[index];
+            if (!t.starts) {
+                total += (t.coefs ? load<real>(t.coefs, t.coef_dtype, row) : 1) *
+                         load<real>(t.source, t.source_dtype, row);
+                continue;
+            }
+            row_entries e = entries_of_row(&t, row);
+            add_adjacent(total, t.entries, e.first, e.runs_from);
+            add_adjacent(total, t.run_sums, e.runs_from >> t.run_shift, e.runs_to >> t.run_shift);
+            add_adjacent(total, t.entries, e.runs_to, e.last);
+        }
+        store(dst, dtype, row, total);
+    }
 }
 
 } // namespace
 
 void saet_cuda_plan_term(saet_ctx *c, device *d, const term_plan *plan) {
     on_device current(d, c);
-    auto runs = (unsigned)divide_up(plan->sort.count, (int64_t)1 << plan->term.run_shift);
-    auto threads = (unsigned)round_up(tiling(1, plan->width).threads_x, WARP);
-    with_real_and_alignment(
-        plan->real,
-        plan->width % QUAD == 0 && starts_aligned(plan->term.source, plan->term.source_dtype),
-        [&](auto real, auto aligned) {
-            launch(d, plan_runs<decltype(real), aligned()>, runs, threads, *plan);
-        });
+    int64_t runs = divide_up(plan->sort.count, (int64_t)1 << plan->term.run_shift);
+    with_real_and_alignment(plan->real,
+                            plan->width % QUAD == 0 &&
+                                starts_aligned(plan->term.source, plan->term.source_dtype),
+                            [&](auto zero, auto aligned) {
+                                using real = decltype(zero);
+                                stretches<real> cut(plan->width);
+                                if (plan->width == 1)
+                                    launch(d, plan_scalar_runs<real>,
+                                           (unsigned)divide_up(runs, BLOCK / WARP), BLOCK, *plan);
+                                else
+                                    launch(d, plan_runs<real, aligned()>, (unsigned)runs,
+                                           (unsigned)min_i64(cut.count, 4) * WARP, *plan, cut);
+                            });
 }
 
 void saet_cuda_sum_rows(saet_ctx *c, device *d, const saet_array *dst, const row_sum *sum) {
     on_device current(d, c);
-    tiling tiles(sum->rows, sum->width);
-    with_real_and_alignment(sum->real,
-                            terms_are_aligned(*sum) && starts_aligned(dst->data, dst->dtype),
-                            [&](auto real, auto aligned) {
-                                launch(d, write_sum<decltype(real), aligned()>, tiles.grid(),
-                                       tiles.block(), *sum, tiles, dst->data, dst->dtype);
-                            });
+    with_real_and_alignment(
+        sum->real, terms_are_aligned(*sum) && starts_aligned(dst->data, dst->dtype),
+        [&](auto zero, auto aligned) {
+            using real = decltype(zero);
+            stretches<real> cut(sum->width);
+            if (sum->width == 1)
+                launch(d, write_scalar_sum<real>, blocks_for(sum->rows, 2 * WARP), 2 * WARP, *sum,
+                       dst->data, dst->dtype);
+            else
+                launch(d, write_sum<real, aligned()>, blocks_for(sum->rows * cut.count, 1), WARP,
+                       *sum, cut, dst->data, dst->dtype);
+        });
 }

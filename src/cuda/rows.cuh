@@ -1,8 +1,48 @@
-/* Building a row of a sum on a GPU, for the device's sum_rows and for the optimisers. */
+/* Building a row of a sum on a GPU, for the device's sum_rows and for the optimisers.
+
+   A warp holds a stretch of up to 768 columns in its registers. Finding a row's entries takes a
+   chain of loads that each wait for the last, so a GPU must have many rows under way at once. With
+   a warp to a row it has, and the chain's instructions are shared by many columns. */
 #ifndef SAETAPE_CUDA_ROWS_CUH
 #define SAETAPE_CUDA_ROWS_CUH
 
 #include "cuda/device.cuh"
+
+constexpr int QUAD_STEP = WARP * QUAD;
+
+/* One lane's share of a stretch. Doubles take twice the registers, and f64 needs no speed. */
+template <typename T>
+constexpr int quads_in_stretch = sizeof(T) == 8 ? 1 : 6;
+template <typename T>
+struct stretch {
+    stored<T> quad[quads_in_stretch<T>];
+};
+#define FOR_STRETCH(q) _Pragma("unroll") for (int q = 0; q < quads_in_stretch<real>; q++)
+
+/* Cuts a row into equal stretches. */
+template <typename real>
+struct stretches {
+    int64_t width, count;
+    int length;
+
+    explicit stretches(int64_t row_width)
+        : width(row_width), count(divide_up(width, quads_in_stretch<real> * QUAD_STEP)),
+          length((int)round_up(divide_up(width, count), QUAD_STEP)) {}
+};
+
+/* Which columns of a row are this warp's. */
+template <bool aligned>
+struct span {
+    int64_t start;
+    int length;
+
+    template <typename real>
+    DEVICE_INLINE span(const stretches<real> &of, int64_t index)
+        : start(index * of.length), length((int)min_i64(of.length, of.width - start)) {}
+    DEVICE_INLINE columns<aligned, int> quad(int q) const {
+        return {q * QUAD_STEP, (int)threadIdx.x % WARP, WARP, length};
+    }
+};
 
 template <typename real>
 struct scaled_row {
@@ -10,64 +50,96 @@ struct scaled_row {
     real coef;
 };
 
-/* sum += coef * source row, for items [first, last) in order. Several rows are asked for before the
-   first is used, since each is far away. */
-template <int IN_FLIGHT = 4, typename real, typename T, bool aligned, typename F>
-DEVICE_INLINE void add_rows(pack<real> &sum, const T *source, int64_t first, int64_t last,
-                            columns<aligned> at, F item) {
-    for (; first < last; first += IN_FLIGHT) {
-        real coefs[IN_FLIGHT];
-        pack<T> rows[IN_FLIGHT];
+/* sum += coef * source row, for `count` items in order. Each lane looks up one item, and several
+   rows are asked for before the first is used. */
+template <typename real, typename T, bool aligned, typename F>
+DEVICE_INLINE void add_rows(stretch<real> &sum, const T *source, int64_t count, span<aligned> at,
+                            F item) {
+    constexpr int IN_FLIGHT = sizeof(T) == 2 && aligned ? 3 : 2;
+    for (int64_t done = 0; done < count; done += WARP) {
+        int in_warp = (int)min_i64(WARP, count - done);
+        scaled_row<real> own = item(done + min((int)threadIdx.x % WARP, in_warp - 1));
+        const T *own_row = source + own.offset + at.start;
+#pragma unroll 1
+        for (int first = 0; first < in_warp; first += IN_FLIGHT) {
+            stretch<T> rows[IN_FLIGHT];
 #pragma unroll
-        for (int j = 0; j < IN_FLIGHT; j++) {
-            scaled_row<real> next = item(min_i64(first + j, last - 1));
-            coefs[j] = next.coef;
-            rows[j] = {};
-            if (first + j < last) rows[j] = load_raw(source + next.offset, at);
+            for (int j = 0; j < IN_FLIGHT; j++) {
+                auto *row = reinterpret_cast<const T *>(__shfl_sync(
+                    ALL_LANES, reinterpret_cast<uintptr_t>(own_row), min(first + j, in_warp - 1)));
+                __builtin_assume(__isGlobal(row));
+                FOR_STRETCH(q) rows[j].quad[q] = load_raw(row, at.quad(q));
+            }
+#pragma unroll
+            for (int j = 0; j < IN_FLIGHT; j++) {
+                real coef = __shfl_sync(ALL_LANES, own.coef, first + j);
+                if (first + j < in_warp) FOR_STRETCH(q)
+                FOR_QUAD (i) sum.quad[q].at[i] += coef * widened<T>(rows[j].quad[q], i);
+            }
         }
-#pragma unroll
-        for (int j = 0; j < IN_FLIGHT; j++)
-            if (first + j < last)
-                FOR_QUAD (i) sum.at[i] += coefs[j] * (real)rows[j].at[i];
     }
 }
 
+template <typename real>
+DEVICE_INLINE real coef_of(const sorted_entry &entry) {
+    if constexpr (std::is_same_v<real, double>)
+        return entry.coef.f64;
+    else
+        return entry.coef.f32;
+}
+
+/* Rows of a source: sorted entries, or else rows `width` apart that share a coefficient. */
+template <typename real>
+struct source_rows {
+    const void *source;
+    saet_dtype dtype;
+    const sorted_entry *entries;
+    int64_t first, last;
+    real coef;
+};
+
 template <typename real, bool aligned>
-DEVICE_INLINE void add_entries(pack<real> &sum, const planned_term &t, int64_t first, int64_t last,
-                               columns<aligned> at) {
-    with_stored_type<real>(t.source_dtype, [&](auto type) {
-        add_rows(sum, static_cast<const decltype(type) *>(t.source), first, last, at,
+DEVICE_INLINE void add_rows(stretch<real> &sum, const source_rows<real> &rows, int64_t width,
+                            span<aligned> at) {
+    with_stored_type<real>(rows.dtype, [&](auto type) {
+        add_rows(sum, static_cast<const decltype(type) *>(rows.source), rows.last - rows.first, at,
                  [&](int64_t i) {
-                     sorted_entry entry = t.entries[i];
-                     if constexpr (std::is_same_v<real, double>)
-                         return scaled_row<real>{entry.offset, entry.coef.f64};
-                     else
-                         return scaled_row<real>{entry.offset, entry.coef.f32};
+                     if (!rows.entries)
+                         return scaled_row<real>{(rows.first + i) * width, rows.coef};
+                     sorted_entry entry = rows.entries[rows.first + i];
+                     return scaled_row<real>{entry.offset, coef_of<real>(entry)};
                  });
     });
 }
 
+/* The whole warp must call this together. */
 template <typename real, bool aligned>
-DEVICE_INLINE pack<real> build_quad(const row_sum &sum, int64_t row, columns<aligned> at) {
-    pack<real> total = {};
-    for (int index = 0; index < sum.count && at.count > 0; index++) {
+DEVICE_INLINE stretch<real> build_stretch(const row_sum &sum, int64_t row, span<aligned> at) {
+    stretch<real> total = {};
+    for (int index = 0; index < sum.count; index++) {
         const planned_term &t = sum.terms[index];
-        if (!t.starts) {
-            real coef = t.coefs ? load<real>(t.coefs, t.coef_dtype, row) : 1;
-            pack<real> values =
-                load_quad<real>(line{t.source, t.source_dtype, row * sum.width}, at);
-            FOR_QUAD (i) total.at[i] += coef * values.at[i];
-            continue;
-        }
-        row_entries e = entries_of_row(&t, row);
+        row_entries e = t.starts ? entries_of_row(&t, row) : row_entries{row, row, row, row + 1};
+        real coef = !t.starts && t.coefs ? load<real>(t.coefs, t.coef_dtype, row) : 1;
+        /* The entries before the runs, the runs, and the rest; or all at once if there are no runs.
+         */
         bool has_runs = e.runs_from < e.runs_to;
-        add_entries(total, t, e.first, has_runs ? e.runs_from : e.last, at);
-        if (!has_runs) continue;
-        add_rows(total, static_cast<const real *>(t.run_sums), e.runs_from >> t.run_shift,
-                 e.runs_to >> t.run_shift, at, [&](int64_t run) {
-                     return scaled_row<real>{run * sum.width, 1};
-                 });
-        add_entries(total, t, e.runs_to, e.last, at);
+#pragma unroll 1
+        for (int part = has_runs ? 0 : 2; part < 3; part++) {
+            source_rows<real> rows = {t.source,
+                                      t.source_dtype,
+                                      t.entries,
+                                      part == 2 && has_runs ? e.runs_to : e.first,
+                                      part == 2 ? e.last : e.runs_from,
+                                      coef};
+            if (part == 1)
+                rows = {t.run_sums,
+                        dtype_of<real>,
+                        nullptr,
+                        e.runs_from >> t.run_shift,
+                        e.runs_to >> t.run_shift,
+                        1};
+            add_rows(total, rows, sum.width, at);
+        }
     }
     return total;
 }

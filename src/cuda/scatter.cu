@@ -5,6 +5,7 @@
 namespace {
 
 __global__ void take_entries(PARAMETER entries e, const void *x, void *out, saet_dtype dtype) {
+    follow_previous_kernel();
     GRID_STRIDE (i, e.count) {
         int64_t position = flat_entry(&e, i);
         if (position >= 0) move_element(out, i, x, position, dtype);
@@ -15,6 +16,7 @@ __global__ void take_entries(PARAMETER entries e, const void *x, void *out, saet
 template <typename real>
 __global__ void add_entries_in_order(PARAMETER entries e, const void *values, saet_dtype dtype,
                                      real *out) {
+    follow_previous_kernel();
     int lane = threadIdx.x % WARP;
     for (int64_t row = (int64_t)blockIdx.x * (BLOCK / WARP) + threadIdx.x / WARP; row < e.rows;
          row += (int64_t)gridDim.x * (BLOCK / WARP)) {
@@ -33,6 +35,7 @@ __global__ void add_entries_in_order(PARAMETER entries e, const void *values, sa
 }
 
 __global__ void flatten_ids(PARAMETER entries e, int64_t *flat) {
+    follow_previous_kernel();
     GRID_STRIDE (i, e.count) flat[i] = flat_entry(&e, i);
 }
 

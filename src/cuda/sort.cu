@@ -14,6 +14,7 @@ int bits_for(int64_t highest) {
    count as the limit, which puts them last. */
 __global__ void make_keys(const void *ids, saet_dtype dtype, id_sort sort, int position_bits,
                           uint64_t *keys, fault_site site) {
+    follow_previous_kernel();
     GRID_STRIDE (i, sort.count) {
         int64_t id = checked_id(ids, dtype, i, sort.limit, site);
         keys[i] = (uint64_t)(id < 0 ? sort.limit : id) << position_bits | (uint64_t)i;
@@ -21,6 +22,7 @@ __global__ void make_keys(const void *ids, saet_dtype dtype, id_sort sort, int p
 }
 
 __global__ void read_keys(const uint64_t *keys, id_sort sort, int position_bits) {
+    follow_previous_kernel();
     GRID_STRIDE (i, max_i64(sort.count, sort.limit + 1)) {
         if (i < sort.count)
             sort.order[i] = (int64_t)(keys[i] & (((uint64_t)1 << position_bits) - 1));

@@ -1,8 +1,10 @@
 /* Sums over an axis. A long axis is cut into parts, whose sums are then summed the same way. */
-#include "cuda/rows.cuh"
+#include "cuda/kernel.cuh"
 #include "ops/sum.h"
 
 namespace {
+
+constexpr int MOST_THREADS = 1024;
 
 /* Output [outer, parts, inner] holds the sums of each part. */
 struct stage {
@@ -29,25 +31,49 @@ DEVICE_INLINE void store_sum(const sum_job &job, int64_t index, real sum) {
     store(job.out.data, job.out.dtype, index, sum);
 }
 
-/* The summed elements are adjacent: a warp takes a part. */
+/* The summed elements are adjacent: a block takes a part. */
 template <typename real, bool aligned>
-__global__ void sum_along_lines(PARAMETER stage s) {
-    int64_t task = (int64_t)blockIdx.x * (BLOCK / WARP) + threadIdx.x / WARP,
-            first = task % s.parts * s.part_length;
-    if (task >= s.job.outer * s.parts) return;
-    int64_t end = min_i64(first + s.part_length, s.job.length);
-    pack<real> sums = {};
-#pragma unroll 4
-    for (int64_t start = first; start < end; start += WARP * QUAD)
-        add_summands(sums, s.job, task / s.parts * s.job.length, 0,
-                     columns<aligned>(start, threadIdx.x % WARP, WARP, end));
-    real sum = warp_sum((sums.at[0] + sums.at[1]) + (sums.at[2] + sums.at[3]));
-    if (threadIdx.x % WARP == 0) store_sum(s.job, task, sum);
+__global__ void __launch_bounds__(MOST_THREADS) sum_along_lines(PARAMETER stage s) {
+    follow_previous_kernel();
+    for (int64_t task = blockIdx.x; task < s.job.outer * s.parts; task += gridDim.x) {
+        int64_t first = task % s.parts * s.part_length,
+                end = min_i64(first + s.part_length, s.job.length),
+                offset = task / s.parts * s.job.length;
+        pack<real> sums = {};
+        for (int64_t start = first; start < end; start += blockDim.x * QUAD)
+            add_summands(sums, s.job, offset, 0,
+                         columns<aligned>(start, threadIdx.x, blockDim.x, end));
+        real sum = block_sum((sums.at[0] + sums.at[1]) + (sums.at[2] + sums.at[3]));
+        if (threadIdx.x == 0) store_sum(s.job, task, sum);
+    }
+}
+
+/* The encoder's backward reads its whole weight this way, so several lines are kept in flight. */
+template <typename T, bool aligned>
+DEVICE_INLINE void add_weighted_lines(pack<float> &sums, const T *x, const float *weights,
+                                      int64_t width, int64_t position, int64_t end,
+                                      columns<aligned> at) {
+    constexpr int IN_FLIGHT = 8;
+    for (; position < end; position += IN_FLIGHT * blockDim.y) {
+        stored<T> lines[IN_FLIGHT];
+        float factors[IN_FLIGHT];
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++) {
+            int64_t own = min_i64(position + j * blockDim.y, end - 1);
+            lines[j] = load_raw(x + own * width, at);
+            factors[j] = weights ? weights[own] : 1;
+        }
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++)
+            if (position + j * blockDim.y < end)
+                FOR_QUAD (i) sums.at[i] += factors[j] * widened<T>(lines[j], i);
+    }
 }
 
 /* They lie a line apart: x runs along the lines, and y over a part's lines. */
 template <typename real, bool aligned>
 __global__ void sum_across_lines(PARAMETER stage s, unsigned tiles_per_line) {
+    follow_previous_kernel();
     __shared__ pack<real> of_thread[BLOCK];
     const sum_job &job = s.job;
     int64_t task = blockIdx.x / tiles_per_line, first = task % s.parts * s.part_length,
@@ -58,18 +84,13 @@ __global__ void sum_across_lines(PARAMETER stage s, unsigned tiles_per_line) {
     pack<real> sums = {};
     int64_t position = first + threadIdx.y;
     if constexpr (std::is_same_v<real, float>) {
-        /* The encoder's backward reads its whole weight here, so keep several lines in flight. */
         if (job.summand == SUM_VALUES ||
             (job.summand == SUM_WEIGHTED && job.other.dtype == SAET_F32)) {
             const float *weights =
                 job.summand == SUM_WEIGHTED ? static_cast<const float *>(job.other.data) : nullptr;
             with_stored_type<real>(job.x.dtype, [&](auto type) {
-                add_rows<8>(
-                    sums, static_cast<const decltype(type) *>(job.x.data) + base, 0,
-                    divide_up(end - position, blockDim.y), at, [&](int64_t i) {
-                        int64_t own = position + i * blockDim.y;
-                        return scaled_row<real>{own * job.inner, weights ? weights[own] : 1};
-                    });
+                add_weighted_lines(sums, static_cast<const decltype(type) *>(job.x.data) + base,
+                                   weights, job.inner, position, end, at);
             });
             position = end;
         }
@@ -94,7 +115,9 @@ void launch_stage(const device *d, const stage &s, bool along, unsigned threads_
     auto tiles_per_line = (unsigned)divide_up(s.job.inner, threads_x * QUAD);
     int64_t tasks = s.job.outer * s.parts;
     if (along)
-        launch(d, sum_along_lines<real, aligned>, (unsigned)divide_up(tasks, BLOCK / WARP), BLOCK,
+        launch(d, sum_along_lines<real, aligned>, blocks_for(tasks, 1),
+               (unsigned)std::clamp<int64_t>(
+                   round_up(s.job.length / (tasks > 1024 ? 32 : QUAD), WARP), WARP, MOST_THREADS),
                s);
     else
         launch(d, sum_across_lines<real, aligned>, (unsigned)(tasks * tiles_per_line),
@@ -102,16 +125,16 @@ void launch_stage(const device *d, const stage &s, bool along, unsigned threads_
 }
 
 void sum(saet_call *call, const sum_job &job) {
-    constexpr int64_t ENOUGH_BLOCKS = 768, LONGEST_ADJACENT_PART = 4096;
+    constexpr int64_t ENOUGH_BLOCKS = 768, ADJACENT_PART = 4 * QUAD * MOST_THREADS;
     bool along = job.inner == 1 && job.summand != SUM_WEIGHTED;
     unsigned threads_x = 1;
     while (threads_x < WARP && threads_x * QUAD < job.inner) threads_x *= 2;
     int64_t threads_y = BLOCK / threads_x,
             blocks = job.outer * divide_up(job.inner, threads_x * QUAD);
-    int64_t part_length = along
-                              ? LONGEST_ADJACENT_PART
-                              : std::clamp(divide_up(job.length, divide_up(ENOUGH_BLOCKS, blocks)),
-                                           16 * threads_y, 256 * threads_y);
+    int64_t part_length =
+        along ? (job.length <= 2 * ADJACENT_PART ? 2 : 1) * ADJACENT_PART
+              : std::clamp(divide_up(job.length, divide_up(ENOUGH_BLOCKS, blocks)),
+                           (job.length <= 32 * threads_y ? 32 : 16) * threads_y, 256 * threads_y);
     stage first = {job, max_i64(1, divide_up(job.length, part_length)), part_length};
 
     sum_job rest = job;

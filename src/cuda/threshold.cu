@@ -33,6 +33,7 @@ struct marked_quad {
 
 template <typename real>
 __global__ void __launch_bounds__(BLOCK) count_selected(PARAMETER threshold_job job, bool aligned) {
+    follow_previous_kernel();
     for (int64_t row = blockIdx.x; row < job.piece.rows; row += gridDim.x) {
         int64_t count = 0;
         for (int64_t start = threadIdx.x * QUAD; start < job.piece.columns; start += BLOCK * QUAD)
@@ -44,6 +45,7 @@ __global__ void __launch_bounds__(BLOCK) count_selected(PARAMETER threshold_job 
 
 template <typename real>
 __global__ void __launch_bounds__(BLOCK) write_sparse(PARAMETER threshold_job job, bool aligned) {
+    follow_previous_kernel();
     const int64_t *offsets = job.offsets + job.piece.first_row;
     if (offsets[job.piece.rows] > job.capacity) return;
     for (int64_t row = blockIdx.x; row < job.piece.rows; row += gridDim.x) {
@@ -68,6 +70,7 @@ __global__ void __launch_bounds__(BLOCK) write_sparse(PARAMETER threshold_job jo
 
 template <typename real>
 __global__ void __launch_bounds__(BLOCK) write_dense(PARAMETER threshold_job job, bool aligned) {
+    follow_previous_kernel();
     for (int64_t row = blockIdx.x; row < job.piece.rows; row += gridDim.x) {
         int64_t offset = (job.piece.first_row + row) * job.piece.columns;
         for (int64_t start = threadIdx.x * QUAD; start < job.piece.columns; start += BLOCK * QUAD) {

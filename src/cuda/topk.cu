@@ -1,37 +1,14 @@
 /* The k best of each row. A block takes a row. */
-#include "cuda/keys.cuh"
+#include "cuda/ranking.cuh"
 
 namespace {
 
-constexpr int MOST_CANDIDATES = 1024, MOST_FOR_ONE_READ = BLOCK / 2;
+constexpr int MOST_FOR_ONE_READ = BLOCK / 2;
 
-template <typename key>
-struct candidate {
-    key rank_key;
-    int64_t id;
-    DEVICE_INLINE bool beats(const candidate &other) const {
-        return rank_key > other.rank_key || (rank_key == other.rank_key && id < other.id);
-    }
-};
-
-struct topk_job {
+struct topk_job : topk_outputs {
     score_piece piece;
-    select_attrs attrs;
-    saet_array values, ids; /* bool ids are a mask */
-    void *long_lists;       /* k candidates for each block, if they outgrow its shared memory */
+    void *long_lists; /* k candidates for each block, if they outgrow its shared memory */
 };
-
-/* The k-th highest of the block's keys, or a lower key that only k of them reach. */
-template <typename key>
-DEVICE_INLINE key floor_of_block(key own, int k) {
-    key floor = 0;
-    for (key bit = key{1} << (8 * sizeof(key) - 1); bit; bit >>= 1) {
-        int reached = __syncthreads_count(own >= (floor | bit));
-        if (reached >= k) floor |= bit;
-        if (reached == k) break;
-    }
-    return floor;
-}
 
 /* Reads the row once. Each thread keeps the maximum of its share, and the k-th of those maxima is a
    floor under the row's k-th value. So only about k shares are read again. Returns how many
@@ -93,41 +70,9 @@ DEVICE_INLINE cutoff<key_for<T>> find_cutoff(const keyed_row<T> &row, int64_t k)
     return search;
 }
 
-/* A bitonic sort in which every comparison points the same way, so any length will do. */
-template <typename key>
-DEVICE_INLINE void sort_best_first(candidate<key> *list, int64_t count) {
-    for (int64_t size = 2; size < 2 * count; size *= 2) {
-        for (int64_t distance = size / 2; distance > 0; distance /= 2) {
-            BLOCK_STRIDE (i, count) {
-                int64_t other = i ^ (2 * distance == size ? size - 1 : distance);
-                if (other < i || other >= count) continue;
-                candidate<key> one = list[i], two = list[other];
-                if (two.beats(one)) list[i] = two, list[other] = one;
-            }
-            __syncthreads();
-        }
-    }
-}
-
-template <typename T>
-DEVICE_INLINE void write_winners(const topk_job &job, const keyed_row<T> &row, int64_t index,
-                                 candidate<key_for<T>> *list, int64_t count) {
-    bool is_sorted = count > BLOCK;
-    if (is_sorted) sort_best_first(list, count);
-    BLOCK_STRIDE (i, count) {
-        auto own = list[i];
-        auto value = (real_for<T>)row.values[own.id];
-        int64_t rank = is_sorted ? i : 0;
-        for (int other = 0; !is_sorted && other < count; other++) rank += list[other].beats(own);
-        if (rank >= job.attrs.k) continue;
-        store(job.values.data, job.values.dtype, index * job.attrs.k + rank,
-              job.attrs.relu && value <= 0 ? 0 : value);
-        store_integer(job.ids.data, job.ids.dtype, index * job.attrs.k + rank, own.id);
-    }
-}
-
 template <typename T>
 __global__ void __launch_bounds__(BLOCK, 4) select_rows(PARAMETER topk_job job) {
+    follow_previous_kernel();
     using key = key_for<T>;
     __shared__ candidate<key> short_list[MOST_CANDIDATES];
     int64_t k = job.attrs.k;
@@ -146,13 +91,15 @@ __global__ void __launch_bounds__(BLOCK, 4) select_rows(PARAMETER topk_job job) 
             count = k;
             __syncthreads();
         }
-        write_winners(job, row, job.piece.first_row + index, list, count);
+        write_winners(job, job.piece.first_row + index, list, count,
+                      [&](candidate<key> own) { return (real_for<T>)row.values[own.id]; });
         __syncthreads();
     }
 }
 
 template <typename T>
 __global__ void __launch_bounds__(BLOCK) keep_in_rows(PARAMETER topk_job job) {
+    follow_previous_kernel();
     for (int64_t index = blockIdx.x; index < job.piece.rows; index += gridDim.x) {
         keyed_row<T> row(job.piece, index, false);
         int64_t start = index * job.piece.columns;
@@ -175,17 +122,18 @@ int64_t rows_per_piece(const scores &s) {
 
 extern "C" void saet_topk_cuda(saet_call *call) {
     const device *d = call->device;
-    topk_job job = {{},
-                    *static_cast<const select_attrs *>(saet_attrs(call)),
-                    saet_output(call, SELECTED_VALUES),
-                    saet_output(call, SELECTED_IDS),
+    topk_job job = {{*static_cast<const select_attrs *>(saet_attrs(call)),
+                     saet_output(call, SELECTED_VALUES), saet_output(call, SELECTED_IDS)},
+                    {},
                     nullptr};
     if (job.attrs.k == 0)
         for (int output : {SELECTED_VALUES, SELECTED_IDS})
             saet_fill(call->c, saet_output_tensor(call, output), 0);
     if (job.attrs.k == 0 || job.values.count == 0) return;
     scores s = saet_open_scores(call, saet_output_tensor(call, SELECTED_CENTRED_X), true);
-    if (!saet_cut_scores(&s, rows_per_piece(s), s.columns)) return;
+    if (failed(call->c) || (!getenv("T_NOFUSE") && saet_cuda_fused_topk(s, job)) ||
+        !saet_cut_scores(&s, rows_per_piece(s), s.columns))
+        return;
     bool keeps = job.ids.dtype == SAET_BOOL, needs_lists = !keeps && job.attrs.k > MOST_CANDIDATES;
     int64_t most_blocks = needs_lists ? min_i64(s.piece_rows, 512) : s.piece_rows;
     if (needs_lists)

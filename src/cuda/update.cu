@@ -4,116 +4,162 @@
 
 namespace {
 
-constexpr int MOST_THREADS = 1024;
+constexpr int MOST_WARPS = 16;
 
 template <typename real>
 struct update_rule {
     real of[RULE_NUMBERS];
 };
 
-/* Four weights of a row, with their moments. */
+/* Starts moving memory into the L2 cache, which costs no registers. */
+DEVICE_INLINE void prefetch(const void *data, int bytes) {
+#if __CUDA_ARCH__ >= 900
+    uintptr_t start = (reinterpret_cast<uintptr_t>(data) + 15) & ~uintptr_t{15};
+    int whole = (bytes - (int)(start - reinterpret_cast<uintptr_t>(data))) & ~15;
+    if (threadIdx.x % WARP == 0 && whole > 0)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(whole));
+#else
+    for (int byte = threadIdx.x % WARP * 64; byte < bytes; byte += WARP * 64)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char *>(data) + byte));
+#endif
+}
+
+/* Weights and moments pass through the cache as a stream, so that the gradient's sources stay. */
 template <typename real, bool aligned>
-struct weight_quad {
+DEVICE_INLINE pack<real> stream_in(const real *line, columns<aligned, int> at) {
+    if constexpr (aligned) {
+        float4 v = at.count ? __ldcs(reinterpret_cast<const float4 *>(line + at.first)) : float4{};
+        return {{v.x, v.y, v.z, v.w}};
+    } else {
+        return load_raw(line, at);
+    }
+}
+
+template <typename real, bool aligned>
+DEVICE_INLINE void stream_out(real *line, columns<aligned, int> at, pack<real> v) {
+    if constexpr (aligned) {
+        if (at.count)
+            __stcs(reinterpret_cast<float4 *>(line + at.first),
+                   float4{v.at[0], v.at[1], v.at[2], v.at[3]});
+    } else {
+        store_quad(line, at, v);
+    }
+}
+
+/* A warp's stretch of a row's weights, with their gradient. */
+template <typename real, bool aligned>
+struct weight_stretch {
     const update_job &job;
-    int64_t offset;
-    columns<aligned> at;
-    pack<real> weights, first = {}, second = {};
+    int64_t row;
+    span<aligned> at;
+    stretch<real> weights, g;
 
-    DEVICE_INLINE weight_quad(const update_job &of, int64_t row, columns<aligned> own,
-                              bool with_moments)
-        : job(of), offset(row * of.gradient.width), at(own), weights(load_raw(in(of.weights), at)) {
-        if (with_moments && job.first) first = load_raw(in(job.first), at);
-        if (with_moments && job.second) second = load_raw(in(job.second), at);
+    DEVICE_INLINE weight_stretch(const update_job &of, int64_t own_row, span<aligned> own)
+        : job(of), row(own_row), at(own) {}
+
+    template <typename T = real>
+    DEVICE_INLINE T *in(void *array) const {
+        return static_cast<T *>(array) + row * job.gradient.width + at.start;
     }
 
-    DEVICE_INLINE real *in(void *array) const {
-        return static_cast<real *>(array) + offset;
+    DEVICE_INLINE void load_weights() {
+        FOR_STRETCH(q) weights.quad[q] = stream_in(in(job.weights), at.quad(q));
     }
 
-    DEVICE_INLINE void update(const update_rule<real> &rule, pack<real> g) {
+    DEVICE_INLINE real inner(const stretch<real> &a, const stretch<real> &b) const {
+        real sum = 0;
+        FOR_STRETCH(q) sum += dot(a.quad[q], b.quad[q]);
+        return sum;
+    }
+
+    DEVICE_INLINE void project(real along_row) {
+        FOR_STRETCH(q) FOR_QUAD (i) g.quad[q].at[i] -= along_row * weights.quad[q].at[i];
+    }
+
+    DEVICE_INLINE stretch<real> moment(void *array) const {
+        stretch<real> values = {};
+        if (array) FOR_STRETCH(q) values.quad[q] = stream_in(in(array), at.quad(q));
+        return values;
+    }
+
+    DEVICE_INLINE void update(const update_rule<real> &rule) {
+        stretch<real> first = moment(job.first), second = moment(job.second);
         real clip = job.total_square ? (real)clip_factor(&job) : 1;
-        FOR_QUAD (i) {
-            real updated = updated_weight(rule.of, job.second != nullptr, weights.at[i],
-                                          clip * g.at[i], &first.at[i], &second.at[i]);
-            weights.at[i] = i < at.count ? updated : 0;
+        FOR_STRETCH(q) {
+            FOR_QUAD (i) {
+                real updated = updated_weight(rule.of, job.second != nullptr, weights.quad[q].at[i],
+                                              clip * g.quad[q].at[i], &first.quad[q].at[i],
+                                              &second.quad[q].at[i]);
+                weights.quad[q].at[i] = i < at.quad(q).count ? updated : 0;
+            }
+            if (job.first) stream_out(in(job.first), at.quad(q), first.quad[q]);
+            if (job.second) stream_out(in(job.second), at.quad(q), second.quad[q]);
         }
-        if (job.first) store_quad(in(job.first), at, first);
-        if (job.second) store_quad(in(job.second), at, second);
     }
 
     DEVICE_INLINE void store_weights(real factor) {
-        FOR_QUAD (i) weights.at[i] *= factor;
-        store_quad(in(job.weights), at, weights);
-        if (job.bf16_copy)
-            store_quad(reinterpret_cast<bf16 *>(job.bf16_copy) + offset, at, weights);
+        FOR_STRETCH(q) {
+            FOR_QUAD (i) weights.quad[q].at[i] *= factor;
+            stream_out(in(job.weights), at.quad(q), weights.quad[q]);
+            if (job.bf16_copy) store_quad(in<bf16>(job.bf16_copy), at.quad(q), weights.quad[q]);
+        }
     }
 };
 
-template <typename real>
-DEVICE_INLINE pack<real> projected(pack<real> g, pack<real> weights, real along_row) {
-    FOR_QUAD (i) g.at[i] -= along_row * weights.at[i];
-    return g;
-}
-
-/* Weights and moments are asked for first, and arrive while the gradient is being built. */
+/* A block is one warp, or for unit rows all the warps of a row. */
 template <typename real, bool aligned>
-__global__ void __launch_bounds__(BLOCK)
-    update_elements(PARAMETER update_job job, PARAMETER update_rule<real> rule, tiling tiles) {
-    auto at = tiles.own_columns<aligned>();
-    weight_quad<real, aligned> quad(job, tiles.own_line(), at, true);
+__global__ void __launch_bounds__(MOST_WARPS *WARP, 1)
+    update_stretches(PARAMETER update_job job, PARAMETER update_rule<real> rule,
+                     stretches<real> cut) {
+    follow_previous_kernel();
+    unsigned task = blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
+    weight_stretch<real, aligned> own(job, task / (unsigned)cut.count,
+                                      span<aligned>(cut, task % (unsigned)cut.count));
+    for (void *array : {job.weights, job.first, job.second})
+        if (array) prefetch(own.in(array), own.at.length * (int)sizeof(real));
     bool frozen = *job.fault_flag;
-    pack<real> g = build_quad<real>(job.gradient, tiles.own_line(), at);
+    own.g = build_stretch<real>(job.gradient, own.row, own.at);
     if (frozen) return;
-    quad.update(rule, g);
-    quad.store_weights(1);
-}
-
-/* A block holds a whole unit row in its registers. */
-template <typename real, bool aligned>
-__global__ void __launch_bounds__(MOST_THREADS)
-    update_unit_rows(PARAMETER update_job job, PARAMETER update_rule<real> rule) {
-    columns<aligned> at(0, threadIdx.x, blockDim.x, job.gradient.width);
-    weight_quad<real, aligned> quad(job, blockIdx.x, at, true);
-    bool frozen = *job.fault_flag;
-    pack<real> g = build_quad<real>(job.gradient, blockIdx.x, at);
-    if (frozen) return;
-    quad.update(rule, projected(g, quad.weights, block_sum(dot(g, quad.weights))));
-    quad.store_weights(unit_factor(block_sum(dot(quad.weights, quad.weights))));
+    own.load_weights();
+    if (job.unit_rows) own.project(block_sum(own.inner(own.g, own.weights)));
+    own.update(rule);
+    own.store_weights(job.unit_rows ? unit_factor(block_sum(own.inner(own.weights, own.weights)))
+                                    : 1);
 }
 
 /* Measures rows, or updates unit rows that no block can hold. It builds a gradient once for each
    pass that needs it. */
 template <typename real, bool aligned>
 __global__ void __launch_bounds__(BLOCK)
-    pass_over_rows(PARAMETER update_job job, PARAMETER update_rule<real> rule) {
-    int64_t width = job.gradient.width, stretch = blockDim.x * QUAD;
+    pass_over_rows(PARAMETER update_job job, PARAMETER update_rule<real> rule,
+                   stretches<real> cut) {
+    follow_previous_kernel();
+    enum { PROJECT, UPDATE_OR_MEASURE, RESCALE };
     bool measures = job.row_squares, frozen = *job.fault_flag;
     for (int64_t row = blockIdx.x; row < job.gradient.rows && (measures || !frozen);
          row += gridDim.x) {
-        real along_row = 0, square = 0;
-        for (int pass = job.unit_rows ? 0 : 1; pass < 2; pass++) {
+        real last_sum = 0;
+#pragma unroll 1
+        for (int pass = job.unit_rows ? PROJECT : UPDATE_OR_MEASURE;
+             pass <= (measures ? UPDATE_OR_MEASURE : RESCALE); pass++) {
             real sum = 0;
-            for (int64_t start = 0; start < width; start += stretch) {
-                columns<aligned> at(start, threadIdx.x, blockDim.x, width), none(0, 0, 0, 0);
-                weight_quad<real, aligned> quad(job, row, job.unit_rows ? at : none,
-                                                pass == 1 && !measures);
-                pack<real> g =
-                    projected(build_quad<real>(job.gradient, row, at), quad.weights, along_row);
-                if (pass == 0 || measures) {
-                    sum += dot(g, pass == 0 ? quad.weights : g);
-                    continue;
-                }
-                quad.update(rule, g);
-                quad.store_weights(1);
-                sum += dot(quad.weights, quad.weights);
+            for (int64_t index = threadIdx.x / WARP; index < cut.count;
+                 index += blockDim.x / WARP) {
+                weight_stretch<real, aligned> own(job, row, span<aligned>(cut, index));
+                own.weights = own.g = {};
+                if (pass != RESCALE) own.g = build_stretch<real>(job.gradient, row, own.at);
+                if (job.unit_rows) own.load_weights();
+                if (pass == UPDATE_OR_MEASURE) own.project(last_sum);
+                if (pass == UPDATE_OR_MEASURE && !measures) own.update(rule);
+                if (pass != PROJECT && !measures)
+                    own.store_weights(pass == RESCALE ? unit_factor(last_sum) : 1);
+                sum += pass == PROJECT ? own.inner(own.g, own.weights)
+                       : measures      ? own.inner(own.g, own.g)
+                                       : own.inner(own.weights, own.weights);
             }
-            (pass == 0 ? along_row : square) = block_sum(sum);
+            last_sum = block_sum(sum);
         }
-        if (measures && threadIdx.x == 0) job.row_squares[row] = square;
-        for (int64_t start = 0; start < width && !measures; start += stretch)
-            weight_quad<real, aligned>(job, row, {start, (int)threadIdx.x, (int)blockDim.x, width},
-                                       false)
-                .store_weights(unit_factor(square));
+        if (measures && threadIdx.x == 0) job.row_squares[row] = last_sum;
     }
 }
 
@@ -121,15 +167,14 @@ template <typename real, bool aligned>
 void launch_update(const device *d, const update_job &job) {
     update_rule<real> rule;
     for (int i = 0; i < RULE_NUMBERS; i++) rule.of[i] = (real)job.rule[i];
-    int64_t rows = job.gradient.rows, threads = round_up(divide_up(job.gradient.width, QUAD), WARP);
-    tiling tiles(rows, job.gradient.width);
-    if (job.row_squares || (job.unit_rows && (threads > MOST_THREADS || rows > INT32_MAX)))
+    stretches<real> cut(job.gradient.width);
+    int64_t rows = job.gradient.rows, warps = job.unit_rows ? cut.count : 1;
+    if (job.row_squares || warps > MOST_WARPS)
         launch(d, pass_over_rows<real, aligned>, blocks_for(rows, 1),
-               (unsigned)min_i64(threads, BLOCK), job, rule);
-    else if (job.unit_rows)
-        launch(d, update_unit_rows<real, aligned>, (unsigned)rows, (unsigned)threads, job, rule);
+               (unsigned)min_i64(cut.count * WARP, BLOCK), job, rule, cut);
     else
-        launch(d, update_elements<real, aligned>, tiles.grid(), tiles.block(), job, rule, tiles);
+        launch(d, update_stretches<real, aligned>, (unsigned)(rows * cut.count / warps),
+               (unsigned)warps * WARP, job, rule, cut);
 }
 
 } // namespace

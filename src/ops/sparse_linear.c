@@ -32,6 +32,8 @@ static void decode(saet_call *call, decode_job job) {
     job.weight = weight->array.data;
     job.weight_dtype = weight->array.dtype;
     job.bias = saet_input(call, BIAS).data;
+    job.sorts_ahead = !call->in_backward && saet_will_need_grad(call, WEIGHT) &&
+                      !saet_ids_are_sorted(call->c, call->inputs[CODES_IDS].used, attrs->latents);
 #ifdef SAETAPE_CUDA
     if (call->device->tag != SAET_CPU) {
         saet_decode_cuda(call, &job);

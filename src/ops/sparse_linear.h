@@ -17,7 +17,8 @@ typedef struct {
     saet_dtype weight_dtype; /* also of rounded_residual */
     const void *values, *weight, *bias, *target;
     void *decoded, *residual, *rounded_residual, *dots;
-    void *errors; /* in the dtype of sums */
+    void *errors;     /* in the dtype of sums */
+    bool sorts_ahead; /* the backward will sort the ids, which a GPU can do meanwhile */
 } decode_job;
 
 SAET_BEGIN_DECLS

@@ -163,15 +163,14 @@ static void set_rule(const saet_optim *o, member *m, double lr) {
 
 /* Where rows mean nothing, a vector is updated as rows of a width that suits the kernels. */
 static saet_array shape_for_update(const member *m) {
-    enum { GOOD_WIDTH = 1024 };
+
     saet_array a = m->param->array;
     bool rows_matter = m->settings.unit_rows;
     for (int i = 0; i < term_count(m->param); i++)
         rows_matter |= m->param->gradient->terms[i].ids || m->param->gradient->terms[i].coefs;
-    int64_t width = min_i64(a.count & -a.count, GOOD_WIDTH);
-    return rows_matter || trailing_count(&a) >= width
-               ? a
-               : saet_array_over(a.data, SAET_SHAPE(a.count / width, width), a.dtype, a.device);
+    if (rows_matter || trailing_count(&a) >= 256) return a;
+    int64_t width = a.count % 512 == 0 ? 512 : a.count;
+    return saet_array_over(a.data, SAET_SHAPE(a.count / width, width), a.dtype, a.device);
 }
 
 static void plan_update(saet_ctx *c, const saet_optim *o, member *m, double lr) {
@@ -200,6 +199,10 @@ static void fold_terms_that_read_params(saet_ctx *c, const member *m) {
         if (reads_other_rows || (own->coefs && own->coefs->storage == t->storage))
             saet_dense_gradient(c, t);
     }
+    /* A vector's factored term is no smaller than its sum, and the GPU's kernel does not read one.
+     */
+    for (int i = 0; i < term_count(t) && trailing_count(&t->array) == 1; i++)
+        if (t->gradient->terms[i].ids || t->gradient->terms[i].coefs) saet_dense_gradient(c, t);
     for (int i = 0; i < 2; i++)
         if (m->moments[i]) saet_storage_will_write(c, m->moments[i]->storage);
 }

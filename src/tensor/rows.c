@@ -1,11 +1,16 @@
 #include "tensor/rows.h"
 
+bool saet_ids_are_sorted(const saet_ctx *c, const tensor *ids, int64_t limit) {
+    const derived *kept = &ids->storage->id_sort;
+    return saet_derived_is_current(c, ids, kept) && kept->source == ids->array.data &&
+           kept->count == ids->array.count && kept->parameter == limit;
+}
+
 bool saet_sort_ids(saet_ctx *c, tensor *ids, int64_t limit, const char *where, id_sort *sort) {
     if (!ids || failed(c)) return false;
     derived *kept = &ids->storage->id_sort;
     int64_t count = ids->array.count;
-    bool current = saet_derived_is_current(c, ids, kept) && kept->source == ids->array.data &&
-                   kept->count == count && kept->parameter == limit;
+    bool current = saet_ids_are_sorted(c, ids, limit);
     if (!current &&
         !saet_derived_renew(c, ids, kept, count, (size_t)(limit + 1 + count) * sizeof(int64_t)))
         return false;

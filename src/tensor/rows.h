@@ -116,6 +116,7 @@ SHARED_INLINE sorted_entry look_up_entry(const term_plan *plan, int64_t position
     return entry;
 }
 
+bool saet_ids_are_sorted(const saet_ctx *c, const tensor *ids, int64_t limit);
 /* Sorts row-major ids in [0, limit). The sort is kept with them for all who need it. */
 bool saet_sort_ids(saet_ctx *c, tensor *ids, int64_t limit, const char *where, id_sort *sort);
 /* Readies terms that add up to an array like `like`. The plan's memory belongs to the current

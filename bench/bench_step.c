@@ -1,0 +1,241 @@
+/* Times the bundled trainer's step on rows that are already on the device, and prints a JSON line.
+ */
+#include "saetape/debug.h"
+#include "saetape/io.h"
+#include "saetape/ops.h"
+#include "saetape/random.h"
+#include "saetape/tape.h"
+#include "saetape/trainer.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { FEATURES_PER_ROW = 48, MOST_BATCHES = 16, MOST_SETTINGS = 8, ROUNDS = 5 };
+
+typedef struct {
+    const char *name;
+    int64_t width, latents, k, batch, batches;
+} shape;
+
+static const shape shapes[] = {
+    {"small", 768, 24576, 32, 4096, 16}, {"large", 2304, 65536, 64, 4096, 16},
+    {"wide", 768, 131072, 32, 16384, 8}, {"cpu", 768, 12288, 32, 2048, 8},
+    {"odd", 769, 24001, 100, 1000, 16},  {"round", 768, 24576, 96, 1024, 16},
+};
+
+static const char usage[] =
+    "usage: bench_step --shape small|large|wide|cpu|odd|round [options]\n"
+    "  --device D        auto, cpu or cuda[:N] (default: auto)\n"
+    "  --precision P     f32 or bf16 (default: the faster)\n"
+    "  --dead SHARE      of the latents, held dead so that AuxK runs (default: 0)\n"
+    "  --arch NAME       (default: topk)\n"
+    "  --set NAME=VALUE  a setting of the architecture, in place of k\n"
+    "  --latents N       in place of the shape's\n"
+    "  --warmup STEPS    of training before the timing (default: 100, or 3 on the CPU)\n"
+    "  --steps N         timed, in 5 rounds whose median counts (default: 50, or 5 on the CPU)\n"
+    "  --threads N       (default: all)\n"
+    "  --data FILE       f32 rows, in place of planted ones\n"
+    "  --write-data FILE only write the planted rows, as .npy\n";
+
+typedef struct {
+    shape shape;
+    const char *device, *precision, *arch, *data, *write_data;
+    saet_setting settings[MOST_SETTINGS + 1];
+    double dead;
+    int64_t latents, warmup, steps, threads;
+} request;
+
+static _Noreturn void refuse(const char *cause, const char *value) {
+    fprintf(stderr, "bench_step: %s%s (see --help)\n", cause, value);
+    exit(2);
+}
+
+static double number(const char *text) {
+    char *end;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= 0 && value < 1e15))
+        refuse("not a number of 0 or more: ", text);
+    return value;
+}
+
+static shape shape_named(const char *name) {
+    for (size_t i = 0; i < sizeof shapes / sizeof shapes[0]; i++)
+        if (strcmp(shapes[i].name, name) == 0) return shapes[i];
+    refuse("unknown shape ", name);
+}
+
+static void add_setting(request *r, char *text) {
+    char *equals = strchr(text, '=');
+    saet_setting *next = r->settings;
+    while (next->name) next++;
+    if (!equals || next == r->settings + MOST_SETTINGS) refuse("cannot take the setting ", text);
+    *equals = '\0';
+    *next = (saet_setting){text, number(equals + 1)};
+}
+
+static request read_arguments(int argc, char **argv) {
+    static const struct option options[] = {
+        {"shape", 1, NULL, 's'},   {"device", 1, NULL, 'd'}, {"precision", 1, NULL, 'p'},
+        {"dead", 1, NULL, 'x'},    {"arch", 1, NULL, 'a'},   {"set", 1, NULL, '='},
+        {"latents", 1, NULL, 'm'}, {"warmup", 1, NULL, 'w'}, {"steps", 1, NULL, 'n'},
+        {"threads", 1, NULL, 't'}, {"data", 1, NULL, 'i'},   {"write-data", 1, NULL, 'o'},
+        {"help", 0, NULL, 'h'},    {NULL, 0, NULL, 0}};
+    request r = {.device = "auto", .arch = "topk", .warmup = -1};
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        switch (option) {
+        case 's': r.shape = shape_named(optarg); break;
+        case 'd': r.device = optarg; break;
+        case 'p': r.precision = optarg; break;
+        case 'x': r.dead = number(optarg); break;
+        case 'a': r.arch = optarg; break;
+        case '=': add_setting(&r, optarg); break;
+        case 'm': r.latents = (int64_t)number(optarg); break;
+        case 'w': r.warmup = (int64_t)number(optarg); break;
+        case 'n': r.steps = (int64_t)number(optarg); break;
+        case 't': r.threads = (int64_t)fmin(number(optarg), 1e6); break;
+        case 'i': r.data = optarg; break;
+        case 'o': r.write_data = optarg; break;
+        case 'h': exit(fputs(usage, stdout) < 0);
+        default: exit(2);
+        }
+    }
+    if (optind < argc) refuse("unexpected argument ", argv[optind]);
+    if (!r.shape.name) refuse("--shape is needed", "");
+    if (r.precision && strcmp(r.precision, "f32") != 0 && strcmp(r.precision, "bf16") != 0)
+        refuse("unknown precision ", r.precision);
+    if (!r.settings[0].name) r.settings[0] = (saet_setting){"k", (double)r.shape.k};
+    if (r.latents == 0) r.latents = r.shape.latents;
+    return r;
+}
+
+/* Each row sums 48 random directions. Direction j is drawn with a frequency near 1 / j, so some
+   latents come to fire on most rows, as real ones do. The mean norm is about sqrt(width). */
+static saet_tensor planted_rows(saet_ctx *c, const shape *s) {
+    saet_rng rng = saet_rng_new(0, 0);
+    saet_shape entries = SAET_SHAPE(s->batches * s->batch, FEATURES_PER_ROW);
+    saet_tensor directions = saet_temporary(
+        c, saet_normal(c, &rng, 1, SAET_SHAPE(s->latents, s->width), SAET_F32, SAET_CPU));
+    saet_tensor ranks =
+        saet_exp(c, saet_temporary(c, saet_uniform(c, &rng, 0, log((double)s->latents), entries,
+                                                   SAET_F64, SAET_CPU)));
+    saet_tensor ids = saet_cast(c, saet_sub(c, ranks, saet_constant(c, ranks, 1)), SAET_I32);
+    saet_tensor amplitudes =
+        saet_temporary(c, saet_uniform(c, &rng, 0.5, 1.5, entries, SAET_F32, SAET_CPU));
+    saet_tensor rows = saet_sparse_linear(c, saet_codes_from_ids(c, ids, amplitudes, s->latents),
+                                          directions, SAET_NONE);
+    return saet_scale(
+        c, rows, sqrt((double)s->width) / saet_item(c, saet_mean(c, saet_row_norms(c, rows), 0)));
+}
+
+typedef struct {
+    saet_ctx *c;
+    saet_trainer *trainer;
+    saet_tensor batches[MOST_BATCHES];
+    int64_t batch_count, step;
+} bench;
+
+/* The rows belong to another context, so that they do not count as the trainer's memory. */
+static void wrap_batches(bench *b, const shape *s, saet_array rows) {
+    b->batch_count =
+        rows.shape.rank == 2 && rows.shape.dims[1] == s->width ? rows.shape.dims[0] / s->batch : 0;
+    if (b->batch_count < 2)
+        saet_fail(b->c, SAET_ERROR_INPUT, "the data must hold two batches of the shape's width");
+    if (b->batch_count > MOST_BATCHES) b->batch_count = MOST_BATCHES;
+    for (int64_t i = 0; i < b->batch_count; i++)
+        b->batches[i] = saet_wrap(b->c, (float *)rows.data + i * s->batch * s->width,
+                                  SAET_SHAPE(s->batch, s->width), NULL, SAET_F32, rows.device);
+}
+
+static double now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+}
+
+static double ms_per_step(bench *b, int64_t steps) {
+    saet_wait(b->c);
+    double start = now_ms();
+    for (int64_t i = 0; i < steps && saet_ok(b->c); i++)
+        saet_trainer_step(b->c, b->trainer, &b->batches[b->step++ % b->batch_count]);
+    saet_wait(b->c);
+    return (now_ms() - start) / (double)steps;
+}
+
+static int rising(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Stages come from steps of their own, since timing them slows a GPU down a little. */
+static void print_stages(bench *b, int64_t steps) {
+    saet_profile(b->c, true);
+    ms_per_step(b, steps);
+    saet_profile_entry e;
+    for (int i = 0; (e = saet_profile_get(b->c, i)).name; i++) {
+        printf("%s\"%s\": %.4f", i > 0 ? ", " : "", e.name, e.forward_ms / (double)steps);
+        if (e.backward_calls > 0)
+            printf(", \"%s backward\": %.4f", e.name, e.backward_ms / (double)steps);
+    }
+}
+
+static void run(saet_ctx *c, const request *r, saet_array rows) {
+    bool on_cpu = rows.device == SAET_CPU;
+    int64_t warmup = r->warmup >= 0 ? r->warmup : on_cpu ? 3 : 100;
+    int64_t per_round = ((r->steps > 0 ? r->steps : on_cpu ? 5 : 50) + ROUNDS - 1) / ROUNDS;
+    bool bf16 = r->precision ? strcmp(r->precision, "bf16") == 0
+                             : saet_fastest_precision(c, rows.device) == SAET_PRECISION_BF16;
+    saet_set_precision(c, bf16 ? SAET_PRECISION_BF16 : SAET_PRECISION_F32);
+
+    bench b = {.c = c};
+    wrap_batches(&b, &r->shape, rows);
+    saet_sae *sae =
+        saet_sae_new(c, SAET_SAE(.arch = saet_arch_find(c, r->arch), .latents = r->latents,
+                                 .settings = r->settings, .rows = b.batches));
+    saet_trainer_options options = {.size = sizeof options,
+                                    .steps = warmup + (ROUNDS + 1) * per_round,
+                                    .lr = 4e-4,
+                                    .dead_after = INT64_MAX / 4,
+                                    .report_every = 100};
+    b.trainer = saet_trainer_new(c, sae, &options);
+    saet_trainer_mark_dead(c, b.trainer, r->dead);
+    ms_per_step(&b, warmup);
+
+    double rounds[ROUNDS];
+    for (int i = 0; i < ROUNDS; i++) {
+        saet_trainer_flush(c, b.trainer); /* so that the last report covers only the last round */
+        rounds[i] = ms_per_step(&b, per_round);
+    }
+    qsort(rounds, ROUNDS, sizeof rounds[0], rising);
+    saet_metrics metrics = {.size = sizeof metrics};
+    saet_trainer_flush(c, b.trainer);
+    saet_trainer_metrics(c, b.trainer, &metrics);
+    if (!saet_ok(c)) return;
+    printf("{\"shape\": \"%s\", \"device\": \"%s\", \"precision\": \"%s\", \"ms_per_step\": %.4f, "
+           "\"peak_bytes\": %" PRId64 ", \"fvu\": %.5f, \"l0\": %.1f, \"stages\": {",
+           r->shape.name, saet_device_description(c, rows.device), bf16 ? "bf16" : "f32",
+           rounds[ROUNDS / 2], saet_device_counter(c, rows.device, SAET_MEMORY_PEAK), metrics.fvu,
+           metrics.l0);
+    print_stages(&b, per_round);
+    puts("}}");
+}
+
+int main(int argc, char **argv) {
+    request r = read_arguments(argc, argv);
+    saet_ctx *data = saet_ctx_new(NULL), *c = saet_ctx_new(SAET_CONTEXT(.threads = (int)r.threads));
+    saet_device device = r.write_data ? SAET_CPU : saet_device_parse(data, r.device);
+    saet_tensor rows = r.data ? saet_file_load(data, saet_file_open(data, r.data), NULL, SAET_CPU)
+                              : planted_rows(data, &r.shape);
+    if (r.write_data) saet_save_npy(data, r.write_data, rows);
+    saet_array on_device = saet_read(data, saet_to(data, saet_cast(data, rows, SAET_F32), device));
+    if (saet_wait(data) == SAET_OK && !r.write_data) run(c, &r, on_device);
+
+    saet_ctx *failed = !saet_ok(data) ? data : !saet_ok(c) ? c : NULL;
+    int status = failed != NULL;
+    if (failed) fprintf(stderr, "bench_step: %s\n", saet_error(failed));
+    saet_ctx_free(c);
+    saet_ctx_free(data);
+    return status;
+}
