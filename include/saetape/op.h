@@ -41,6 +41,7 @@ typedef struct {
     saet_op_fn backward; /* written with other ops, for any device without a backward kernel */
     saet_kernels cpu;
     saet_kernels cuda;
+    size_t attr_bytes; /* if not 0, attributes of any other size are an error */
 } saet_op;
 
 /* Adds an op to the context's registry, checking the descriptor. saet_apply does so on first use.

@@ -14,7 +14,7 @@ static void activation_mul_shape(saet_call *call) {
 
 DECLARE_KERNEL(activation_mul);
 DECLARE_KERNEL(activation_mul_backward);
-BUILTIN_OP(activation_mul, .shape = activation_mul_shape,
+BUILTIN_OP(activation_mul, TAKES(saet_activation), .shape = activation_mul_shape,
            FORWARD_AND_BACKWARD(SAET_FLOATS, activation_mul));
 
 saet_tensor saet_activation_mul(saet_ctx *c, saet_tensor a, saet_tensor b,

@@ -17,10 +17,11 @@ static void batch_topk_shape(saet_call *call) {
 }
 
 DECLARE_KERNEL(batch_topk);
-BUILTIN_OP(batch_topk, .shape = batch_topk_shape, .backward = saet_select_backward,
-           FORWARD(SAET_FLOATS, batch_topk));
-BUILTIN_OP(linear_batch_topk, .flags = SAET_OP_OPTIONAL_GRADS, .shape = batch_topk_shape,
+BUILTIN_OP(batch_topk, TAKES(select_attrs), .shape = batch_topk_shape,
            .backward = saet_select_backward, FORWARD(SAET_FLOATS, batch_topk));
+BUILTIN_OP(linear_batch_topk, TAKES(select_attrs), .flags = SAET_OP_OPTIONAL_GRADS,
+           .shape = batch_topk_shape, .backward = saet_select_backward,
+           FORWARD(SAET_FLOATS, batch_topk));
 
 saet_codes saet_batch_topk(saet_ctx *c, saet_tensor x, int64_t k) {
     return saet_apply_encoder(c, &batch_topk_op, x, SAET_NONE, SAET_NONE, k,

@@ -64,7 +64,8 @@ saet_codes saet_codes_with_values(saet_ctx *c, saet_codes codes, saet_tensor val
 }
 
 static void expand_offsets_shape(saet_call *call) {
-    saet_array offsets = saet_input(call, CODES_OFFSETS), ids = saet_input(call, CODES_IDS);
+    saet_array offsets = typed_input(call, CODES_OFFSETS, SAET_DTYPE_BIT(SAET_I64), "the offsets"),
+               ids = saet_input(call, CODES_IDS);
     REQUIRE(call,
             offsets.shape.rank == 1 && offsets.count > 0 && (offsets.count > 1 || ids.count == 0),
             SHAPE, "the offsets must be [rows + 1]");
@@ -187,7 +188,7 @@ static void counts_cpu(saet_call *call) {
 }
 
 void saet_counts_cuda(saet_call *call);
-BUILTIN_OP(codes_counts, .shape = counts_shape, FORWARD(SAET_FLOATS, counts));
+BUILTIN_OP(codes_counts, TAKES(int64_t), .shape = counts_shape, FORWARD(SAET_FLOATS, counts));
 
 saet_tensor saet_codes_counts(saet_ctx *c, saet_codes codes) {
     codes_parts open = saet_open_codes(c, codes);

@@ -38,8 +38,10 @@ static void to_shape(saet_call *call) {
     declare_converted(call, saet_input(call, 0).dtype, *(const saet_device *)saet_attrs(call));
 }
 
-BUILTIN_OP(cast, .flags = SAET_OP_STRIDED, .shape = cast_shape, .backward = copy_backward);
-BUILTIN_OP(to, .flags = SAET_OP_STRIDED, .shape = to_shape, .backward = copy_backward);
+BUILTIN_OP(cast, TAKES(saet_dtype), .flags = SAET_OP_STRIDED, .shape = cast_shape,
+           .backward = copy_backward);
+BUILTIN_OP(to, TAKES(saet_device), .flags = SAET_OP_STRIDED, .shape = to_shape,
+           .backward = copy_backward);
 
 saet_tensor saet_cast(saet_ctx *c, saet_tensor x, saet_dtype dtype) {
     return APPLY(c, cast, &dtype, x);
@@ -57,7 +59,7 @@ static void constant_forward(saet_call *call) {
     saet_fill(call->c, saet_output_tensor(call, 0), *(const double *)saet_attrs(call));
 }
 
-BUILTIN_OP(constant, .flags = SAET_OP_STRIDED, .shape = constant_shape,
+BUILTIN_OP(constant, TAKES(double), .flags = SAET_OP_STRIDED, .shape = constant_shape,
            SHARED_FORWARD(SAET_ANY_DTYPE, constant_forward));
 
 saet_tensor saet_constant(saet_ctx *c, saet_tensor like, double value) {
@@ -101,8 +103,8 @@ static void concat_backward(saet_call *call) {
         saet_add_grad(call, i, next_stretch(call, saet_output_grad_tensor(call, 0), i, &position));
 }
 
-BUILTIN_OP(concat, .flags = SAET_OP_STRIDED, .shape = concat_shape, .backward = concat_backward,
-           SHARED_FORWARD(SAET_ANY_DTYPE, concat_forward));
+BUILTIN_OP(concat, TAKES(int), .flags = SAET_OP_STRIDED, .shape = concat_shape,
+           .backward = concat_backward, SHARED_FORWARD(SAET_ANY_DTYPE, concat_forward));
 
 saet_tensor saet_concat(saet_ctx *c, const saet_tensor *parts, int count, int axis) {
     return saet_apply(c, &concat_op, parts, count, &axis, sizeof axis);

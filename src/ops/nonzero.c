@@ -21,7 +21,7 @@ static void nonzero_cpu(saet_call *call) {
 }
 
 void saet_nonzero_cuda(saet_call *call);
-BUILTIN_OP(nonzero, .flags = SAET_OP_DATA_SIZED, .shape = nonzero_shape,
+BUILTIN_OP(nonzero, TAKES(int64_t), .flags = SAET_OP_DATA_SIZED, .shape = nonzero_shape,
            FORWARD(SAET_DTYPE_BIT(SAET_BOOL), nonzero));
 
 saet_tensor saet_nonzero(saet_ctx *c, saet_tensor mask, int64_t count) {

@@ -78,8 +78,8 @@ static void normalize_rows_backward(saet_call *call) {
         narrowed(call, over_row_norms(c, across_y, widened(c, saet_input_tensor(call, 0)))));
 }
 
-BUILTIN_OP(softmax, .shape = softmax_shape, .backward = softmax_backward);
-BUILTIN_OP(log_softmax, .shape = log_softmax_shape, .backward = log_softmax_backward);
+BUILTIN_OP(softmax, TAKES(int), .shape = softmax_shape, .backward = softmax_backward);
+BUILTIN_OP(log_softmax, TAKES(int), .shape = log_softmax_shape, .backward = log_softmax_backward);
 BUILTIN_OP(normalize_rows, .shape = normalize_rows_shape, .backward = normalize_rows_backward);
 
 saet_tensor saet_softmax(saet_ctx *c, saet_tensor x, int axis) {

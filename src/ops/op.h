@@ -42,6 +42,8 @@ SAET_BEGIN_DECLS
 #define CUDA_OR_NULL(name) NULL
 #endif
 
+/* The type of an op's attributes, as a field of its descriptor. */
+#define TAKES(attrs_type) .attr_bytes = sizeof(attrs_type)
 /* The kernel fields of a descriptor. */
 #define FORWARD(dtypes, name)                                                                      \
     .cpu = {dtypes, name##_cpu, NULL}, .cuda = {dtypes, CUDA_OR_NULL(name), NULL}

@@ -69,8 +69,8 @@ DECLARE_KERNEL(pointwise);
 DECLARE_KERNEL(slopes);
 
 #define POINTWISE_OP(op_name, dtypes, backward_rule, more_flags)                                   \
-    BUILTIN_OP(op_name, .flags = SAET_OP_STRIDED | (more_flags), .shape = pointwise_shape,         \
-               .backward = (backward_rule), FORWARD(dtypes, pointwise))
+    BUILTIN_OP(op_name, TAKES(pointwise_attrs), .flags = SAET_OP_STRIDED | (more_flags),           \
+               .shape = pointwise_shape, .backward = (backward_rule), FORWARD(dtypes, pointwise))
 #define ATTRS(NAME, first, second)                                                                 \
     (&(pointwise_attrs){.function = POINTWISE_##NAME, .p = (first), .q = (second)})
 

@@ -18,7 +18,7 @@ static void residual_em_shape(saet_call *call) {
 
 DECLARE_KERNEL(residual_em);
 DECLARE_KERNEL(residual_em_backward);
-BUILTIN_OP(residual_em_score, .shape = residual_em_shape,
+BUILTIN_OP(residual_em_score, TAKES(bool), .shape = residual_em_shape,
            FORWARD_AND_BACKWARD(SAET_FLOATS, residual_em));
 
 saet_score saet_residual_em_score(saet_ctx *c, saet_tensor x, saet_tensor recon, bool nonneg) {

@@ -37,6 +37,7 @@ static void check_ids_by_row(saet_call *call, const saet_array *by_row) {
 static void take_shape(saet_call *call) {
     saet_array x = typed_input(call, 0, SAET_ANY_DTYPE, "x"), ids = saet_input(call, CODES_IDS);
     bool varying = has_input(call, CODES_OFFSETS);
+    REQUIRE(call, varying == has_input(call, CODES_ROWS), ARGUMENT, "it takes x and the ids");
     if (!varying) check_ids_by_row(call, &x);
     if (!failed(call->c))
         saet_declare_output(call, varying ? ids.shape : with_last_dim(x.shape, last_dim(&ids)),
@@ -118,7 +119,7 @@ static void scatter_backward(saet_call *call) {
     saet_add_grad(call, 0, saet_take_entries(call->c, saet_output_grad_tensor(call, 0), &at));
 }
 
-BUILTIN_OP(scatter_add_cols, .shape = scatter_shape, .backward = scatter_backward,
+BUILTIN_OP(scatter_add_cols, TAKES(int64_t), .shape = scatter_shape, .backward = scatter_backward,
            SHARED_FORWARD(SAET_FLOATS, scatter_forward));
 
 saet_tensor saet_scatter_add_cols(saet_ctx *c, saet_tensor ids, saet_tensor values,

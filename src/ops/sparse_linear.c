@@ -132,8 +132,8 @@ static void sparse_linear_backward(saet_call *call) {
                         handle_of(saet_product_operand(c, saet_lookup(c, g))));
 }
 
-BUILTIN_OP(sparse_linear, .shape = sparse_linear_shape, .backward = sparse_linear_backward,
-           SHARED_FORWARD(SAET_FLOATS, sparse_linear_forward));
+BUILTIN_OP(sparse_linear, TAKES(decode_attrs), .shape = sparse_linear_shape,
+           .backward = sparse_linear_backward, SHARED_FORWARD(SAET_FLOATS, sparse_linear_forward));
 
 saet_tensor saet_sparse_linear_range(saet_ctx *c, saet_codes codes, saet_tensor weight,
                                      saet_tensor bias, int64_t start, int64_t stop) {
@@ -221,7 +221,7 @@ static void fit_backward(saet_call *call) {
                             : residual);
 }
 
-BUILTIN_OP(sparse_linear_mse, .shape = fit_shape, .backward = fit_backward,
+BUILTIN_OP(sparse_linear_mse, TAKES(decode_attrs), .shape = fit_shape, .backward = fit_backward,
            SHARED_FORWARD(SAET_FLOATS, fit_forward));
 
 saet_fit saet_sparse_linear_mse(saet_ctx *c, saet_codes codes, saet_tensor weight, saet_tensor bias,

@@ -71,11 +71,14 @@ static void mse_backward(saet_call *call) {
 }
 
 DECLARE_KERNEL(sum);
-BUILTIN_OP(sum, .shape = sum_shape, .backward = sum_backward, FORWARD(SAET_ANY_DTYPE, sum));
-BUILTIN_OP(mean, .shape = sum_shape, .backward = sum_backward, FORWARD(SAET_FLOATS, sum));
-BUILTIN_OP(row_norms, .shape = sum_shape, .backward = row_norms_backward,
+BUILTIN_OP(sum, TAKES(sum_attrs), .shape = sum_shape, .backward = sum_backward,
+           FORWARD(SAET_ANY_DTYPE, sum));
+BUILTIN_OP(mean, TAKES(sum_attrs), .shape = sum_shape, .backward = sum_backward,
            FORWARD(SAET_FLOATS, sum));
-BUILTIN_OP(mse, .shape = sum_shape, .backward = mse_backward, FORWARD(SAET_FLOATS, sum));
+BUILTIN_OP(row_norms, TAKES(sum_attrs), .shape = sum_shape, .backward = row_norms_backward,
+           FORWARD(SAET_FLOATS, sum));
+BUILTIN_OP(mse, TAKES(sum_attrs), .shape = sum_shape, .backward = mse_backward,
+           FORWARD(SAET_FLOATS, sum));
 HELPER_OP(weighted_row_sum, .shape = sum_shape, FORWARD(SAET_FLOATS, sum));
 
 saet_tensor saet_sum(saet_ctx *c, saet_tensor x, int axis) {

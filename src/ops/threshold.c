@@ -99,7 +99,7 @@ static void threshold_forward(saet_call *call) {
 }
 
 #define THRESHOLD_OP(op_name)                                                                      \
-    BUILTIN_OP(op_name, .flags = SAET_OP_DATA_SIZED | SAET_OP_OPTIONAL_GRADS,                      \
+    BUILTIN_OP(op_name, TAKES(select_attrs), .flags = SAET_OP_DATA_SIZED | SAET_OP_OPTIONAL_GRADS, \
                .shape = threshold_shape, .backward = saet_select_backward,                         \
                SHARED_FORWARD(SAET_FLOATS, threshold_forward))
 THRESHOLD_OP(linear_threshold);

@@ -36,11 +36,13 @@ static void keep_topk_shape(saet_call *call) {
 }
 
 DECLARE_KERNEL(topk);
-BUILTIN_OP(topk, .shape = topk_shape, .backward = saet_select_backward, FORWARD(SAET_FLOATS, topk));
-BUILTIN_OP(keep_topk, .shape = keep_topk_shape, .backward = saet_select_backward,
+BUILTIN_OP(topk, TAKES(select_attrs), .shape = topk_shape, .backward = saet_select_backward,
            FORWARD(SAET_FLOATS, topk));
-BUILTIN_OP(linear_topk, .flags = SAET_OP_OPTIONAL_GRADS, .shape = linear_topk_shape,
+BUILTIN_OP(keep_topk, TAKES(select_attrs), .shape = keep_topk_shape,
            .backward = saet_select_backward, FORWARD(SAET_FLOATS, topk));
+BUILTIN_OP(linear_topk, TAKES(select_attrs), .flags = SAET_OP_OPTIONAL_GRADS,
+           .shape = linear_topk_shape, .backward = saet_select_backward,
+           FORWARD(SAET_FLOATS, topk));
 
 saet_selection saet_topk(saet_ctx *c, saet_tensor x, int64_t k, saet_order order) {
     if (order != SAET_LARGEST && order != SAET_SMALLEST)
@@ -90,7 +92,7 @@ static void max_backward(saet_call *call) {
     saet_add_grad(call, 0, saet_reshape(c, with_axis_last(c, rows, axis), saet_shape_of(c, x)));
 }
 
-BUILTIN_OP(max, .flags = SAET_OP_STRIDED, .shape = max_shape, .backward = max_backward);
+BUILTIN_OP(max, TAKES(int), .flags = SAET_OP_STRIDED, .shape = max_shape, .backward = max_backward);
 
 saet_tensor saet_max(saet_ctx *c, saet_tensor x, int axis) {
     return APPLY(c, max, &axis, x);

@@ -26,7 +26,7 @@ static void reshape_backward(saet_call *call) {
         saet_reshape(call->c, saet_output_grad_tensor(call, 0), saet_input(call, 0).shape));
 }
 
-BUILTIN_OP(reshape, .shape = reshape_shape, .backward = reshape_backward);
+BUILTIN_OP(reshape, TAKES(saet_shape), .shape = reshape_shape, .backward = reshape_backward);
 
 saet_tensor saet_reshape(saet_ctx *c, saet_tensor x, saet_shape shape) {
     return APPLY(c, reshape, &shape, x);
@@ -51,7 +51,7 @@ static void unsqueeze_shape(saet_call *call) {
     declare_view(call, saet_input_tensor(call, 0), &view);
 }
 
-BUILTIN_OP(unsqueeze, .flags = SAET_OP_STRIDED, .shape = unsqueeze_shape,
+BUILTIN_OP(unsqueeze, TAKES(int), .flags = SAET_OP_STRIDED, .shape = unsqueeze_shape,
            .backward = reshape_backward);
 
 saet_tensor saet_unsqueeze(saet_ctx *c, saet_tensor x, int axis) {
@@ -82,7 +82,7 @@ static void transpose_backward(saet_call *call) {
         saet_transpose(call->c, saet_output_grad_tensor(call, 0), attrs->axis, attrs->other_axis));
 }
 
-BUILTIN_OP(transpose, .flags = SAET_OP_STRIDED, .shape = transpose_shape,
+BUILTIN_OP(transpose, TAKES(transpose_attrs), .flags = SAET_OP_STRIDED, .shape = transpose_shape,
            .backward = transpose_backward);
 
 saet_tensor saet_transpose(saet_ctx *c, saet_tensor x, int axis, int other_axis) {
@@ -126,7 +126,8 @@ static void slice_backward(saet_call *call) {
                                     saet_input(call, 0).shape, attrs->axis, attrs->start));
 }
 
-BUILTIN_OP(slice, .flags = SAET_OP_STRIDED, .shape = slice_shape, .backward = slice_backward);
+BUILTIN_OP(slice, TAKES(slice_attrs), .flags = SAET_OP_STRIDED, .shape = slice_shape,
+           .backward = slice_backward);
 
 saet_tensor saet_slice(saet_ctx *c, saet_tensor x, int axis, int64_t start, int64_t stop) {
     return APPLY(c, slice, (&(slice_attrs){axis, start, stop}), x);
@@ -148,7 +149,7 @@ static void broadcast_backward(saet_call *call) {
         saet_sum_to_shape(call->c, saet_output_grad_tensor(call, 0), saet_input(call, 0).shape));
 }
 
-BUILTIN_OP(broadcast, .flags = SAET_OP_STRIDED, .shape = broadcast_shape,
+BUILTIN_OP(broadcast, TAKES(saet_shape), .flags = SAET_OP_STRIDED, .shape = broadcast_shape,
            .backward = broadcast_backward);
 
 saet_tensor saet_broadcast(saet_ctx *c, saet_tensor x, saet_shape shape) {

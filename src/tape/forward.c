@@ -119,6 +119,9 @@ static bool check_arguments(saet_ctx *c, const saet_op *op, const saet_tensor *i
     if ((!attrs && attr_bytes > 0) || attr_bytes > MOST_ATTR_BYTES)
         saet_fail(c, SAET_ERROR_ARGUMENT, "%s: the attributes are NULL, or over %d bytes", op->name,
                   MOST_ATTR_BYTES);
+    if (op->attr_bytes > 0 && attr_bytes != op->attr_bytes)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "%s: it takes %zu bytes of attributes, not %zu", op->name,
+                  op->attr_bytes, attr_bytes);
     if (!outputs || output_count < 1 || output_count > SAET_MAX_OUTPUTS)
         saet_fail(c, SAET_ERROR_ARGUMENT, "%s: it needs room for 1 to %d outputs", op->name,
                   SAET_MAX_OUTPUTS);
@@ -131,8 +134,8 @@ static void apply(saet_ctx *c, const saet_op *op, const saet_tensor *inputs, int
                   const void *attrs, size_t attr_bytes, saet_tensor *outputs, int output_count,
                   bool all) {
     const registered_op *entry = saet_find_op(c, op);
-    saet_call *call = entry && check_arguments(c, op, inputs, input_count, attrs, attr_bytes,
-                                               outputs, output_count)
+    saet_call *call = entry && check_arguments(c, &entry->op, inputs, input_count, attrs,
+                                               attr_bytes, outputs, output_count)
                           ? call_new(c, entry, input_count, attrs, attr_bytes)
                           : NULL;
     if (call) {

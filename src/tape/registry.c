@@ -54,7 +54,7 @@ void saet_register_op(saet_ctx *c, const saet_op *op) {
 
 const saet_op *saet_registered_op(saet_ctx *c, int index) {
     const tape *tp = saet_tape(c);
-    for (int64_t i = 0; tp && i < tp->op_count; i++)
+    for (int64_t i = 0; tp && index >= 0 && i < tp->op_count; i++)
         if (tp->ops[i]->op.name[0] != '_' && index-- == 0) return tp->ops[i]->descriptor;
     return NULL;
 }
