@@ -32,5 +32,3 @@ if(SAETAPE_HAS_CUDA)
 endif()
 
 saetape_add_program(bench_step bench/bench_step.c)
-
-saetape_add_program(bench_step bench/bench_step.c)
