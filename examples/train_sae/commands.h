@@ -12,6 +12,7 @@ void run_train(saet_ctx *c, saet_device device, settings *s);
 void run_demo(saet_ctx *c, saet_device device, settings *s);
 void run_eval(saet_ctx *c, saet_device device, settings *s);
 void run_encode(saet_ctx *c, saet_device device, settings *s);
+void run_export(saet_ctx *c, saet_device device, settings *s);
 
 /* setup.c */
 

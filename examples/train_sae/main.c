@@ -29,6 +29,9 @@ static const command commands[] = {
     {"encode", ENCODE, run_encode, "--sae DIR --data PATH... --out FILE [options]",
      "Write the rows' codes, in file order, as a matrix for scipy.sparse.load_npz.",
      "--sae sae/ --data activations/ --out codes.npz"},
+    {"export", EXPORT, run_export, "--sae DIR --format sparsify|saelens --out DIR [options]",
+     "Write a saved model in another tool's format.",
+     "--sae sae/ --format sparsify --out for-sparsify/"},
     {.name = NULL},
 };
 

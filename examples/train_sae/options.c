@@ -7,8 +7,9 @@
 
 /* clang-format off */
 const option options[] = {
-    {"sae", FIELD(sae), TEXT, "DIR", EVAL | ENCODE, "the saved model, a SAELens folder",
-     .required_by = EVAL | ENCODE, .heading = "Files"},
+    {"sae", FIELD(sae), TEXT, "DIR", EVAL | ENCODE | EXPORT,
+     "the saved model: a SAELens, sparsify or Gemma Scope folder",
+     .required_by = EVAL | ENCODE | EXPORT, .heading = "Files"},
     {"data", FIELD(data), PATHS, "PATH...", TRAIN | EVAL | ENCODE,
      "files, folders of shards, or - for a pipe", .required_by = TRAIN | EVAL | ENCODE},
     {"out", FIELD(out), TEXT, "DIR", TRAIN | DEMO, "the folder for the model and its metrics",
@@ -16,7 +17,10 @@ const option options[] = {
     {"overwrite", FIELD(overwrite), FLAG, "", TRAIN | DEMO,
      "replace a run that is in that folder", .otherwise = "refuse"},
     {"out", FIELD(out), TEXT, "FILE", ENCODE, "the .npz file to write", .required_by = ENCODE},
-    {"overwrite", FIELD(overwrite), FLAG, "", ENCODE, "replace what is there",
+    {"out", FIELD(out), TEXT, "DIR", EXPORT, "the folder to write", .required_by = EXPORT},
+    {"format", FIELD(format), CHOICE, "sparsify|saelens", EXPORT, "the tool that is to read it",
+     .required_by = EXPORT},
+    {"overwrite", FIELD(overwrite), FLAG, "", ENCODE | EXPORT, "replace what is there",
      .otherwise = "refuse"},
     {"json", FIELD(json), FLAG, "", EVAL, "print one JSON object", .otherwise = "a table"},
 
@@ -78,6 +82,8 @@ const option options[] = {
 
     {"device", FIELD(device), TEXT, "auto|cpu|cuda[:N]", TRAIN | DEMO | EVAL | ENCODE,
      "auto takes a GPU if there is one", .initial = "auto", .heading = "Hardware"},
+    {"device", FIELD(device), TEXT, "auto|cpu|cuda[:N]", EXPORT, "where the model is held",
+     .initial = "cpu"},
     {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", TRAIN | DEMO,
      "what products read; auto takes the faster", .initial = "auto"},
     {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", EVAL | ENCODE,

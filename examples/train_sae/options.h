@@ -19,6 +19,7 @@ typedef struct {
     path_list data;
     const char *out, *sae, *arch, *device, *precision, *normalize;
     const char *key, *dtype, *model_name, *hook_name;
+    const char *format;
     int64_t latents, k, batch, seed, steps, tokens, epochs, warmup, dead_after;
     int64_t threads, buffer, holdout, width;
     double lr, decay, adam_eps, clip, aux_weight, drop_outliers;
@@ -26,7 +27,7 @@ typedef struct {
 } settings;
 
 /* One bit for each subcommand. */
-enum { TRAIN = 1, DEMO = 2, EVAL = 4, ENCODE = 8 };
+enum { TRAIN = 1, DEMO = 2, EVAL = 4, ENCODE = 8, EXPORT = 16 };
 
 typedef enum {
     FLAG,   /* bool */

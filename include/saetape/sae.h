@@ -35,17 +35,26 @@ typedef struct {
     /* The data, which gives the device, widths, means and variances. Set one of the two. */
     const saet_loader *loader; /* its first streams; also gives the scales and the metadata */
     const saet_tensor *rows;   /* a sample, taken at scale 1 */
+    /* The loader's context, or NULL if it is the model's. On a GPU, the two must share a stream. */
+    saet_ctx *loader_ctx;
+    /* Or NULL: a saved model to start from, as for saet_sae_load. `arch` and `latents` may then be
+       left out, and `settings` replace the saved ones. A decoder that is not unit stays free. */
+    const char *init;
 } saet_sae_options;
 #define SAET_SAE(...) SAET_OPTIONS(saet_sae_options, __VA_ARGS__)
 
 /* A model at the start of training. The context owns it. NULL on error. */
 SAET_API saet_sae *saet_sae_new(saet_ctx *c, const saet_sae_options *options);
-/* The model in a SAELens folder. `arch` is NULL unless the architecture is the caller's own. */
-SAET_API saet_sae *saet_sae_load(saet_ctx *c, const char *folder, const saet_arch *arch,
+/* The model in a SAELens or sparsify folder, or in Gemma Scope's params.npz or its folder. What
+   cannot be converted exactly is refused. `arch` is NULL unless it is the caller's own. */
+SAET_API saet_sae *saet_sae_load(saet_ctx *c, const char *path, const saet_arch *arch,
                                  saet_device device);
 /* Writes a SAELens folder, making it if need be. The saved model works on raw activations, and the
    live one is unchanged. */
 SAET_API void saet_sae_save(saet_ctx *c, const saet_sae *sae, const char *folder);
+/* The same in sparsify's format, which has only TopK models whose output is as wide as the input.
+ */
+SAET_API void saet_sae_save_sparsify(saet_ctx *c, const saet_sae *sae, const char *folder);
 /* Frees a model and its tensors. NULL is allowed. */
 SAET_API void saet_sae_free(saet_ctx *c, saet_sae *sae);
 
@@ -78,6 +87,7 @@ typedef struct {
     bool held_out;       /* read the loader's held-out rows instead */
     const saet_tensor *rows;
     saet_precision precision; /* in place of the context's */
+    saet_ctx *loader_ctx;     /* as for saet_sae_new */
 } saet_evaluate_options;
 #define SAET_EVALUATE(...) SAET_OPTIONS(saet_evaluate_options, __VA_ARGS__)
 

@@ -56,15 +56,18 @@ static saet_tensor next_rows(saet_ctx *c, const evaluation *run, int stream) {
         return saet_slice(c, options->rows[stream], 0, run->rows,
                           run->rows + (left < ROWS_AT_ONCE ? left : ROWS_AT_ONCE));
     }
+    saet_ctx *owner = options->loader_ctx;
     saet_tensor rows;
     if (options->held_out)
-        rows = saet_loader_held_out(c, options->loader, stream, run->rows, ROWS_AT_ONCE);
+        rows = saet_loader_held_out(owner, options->loader, stream, run->rows, ROWS_AT_ONCE);
     else if (stream == 0)
-        rows = saet_loader_next(c, options->loader);
+        rows = saet_loader_next(owner, options->loader);
     else
-        rows = saet_loader_batch(c, options->loader, stream);
+        rows = saet_loader_batch(owner, options->loader, stream);
+    rows = saet_sae_borrow(c, owner, rows);
     if (saet_is_none(rows)) return rows;
-    double factor = run->sae->streams[stream].scale / saet_loader_scale(c, options->loader, stream);
+    double factor =
+        run->sae->streams[stream].scale / saet_loader_scale(owner, options->loader, stream);
     return factor == 1 ? rows : saet_scale(c, rows, factor);
 }
 
@@ -132,9 +135,11 @@ static saet_evaluation measure(saet_ctx *c, evaluation *run) {
     saet_scope whole = saet_scope_begin(c);
     start_sums(c, run);
     for (bool more = true; more;) {
+        saet_scope its_rows = saet_scope_begin(run->options.loader_ctx);
         saet_scope one_batch = saet_scope_begin(c);
         more = add_batch(c, run);
         saet_scope_end(c, one_batch);
+        saet_scope_end(run->options.loader_ctx, its_rows);
     }
     if (run->rows == 0) saet_fail(c, SAET_ERROR_INPUT, "there are no rows to evaluate");
     saet_evaluation result = summarise(c, run);
@@ -150,6 +155,7 @@ void saet_sae_evaluate(saet_ctx *c, const saet_sae *sae, const saet_evaluate_opt
     saet_sae_read_struct(c, "the evaluation's options", &run.options, sizeof run.options, options);
     if (!run.options.loader == !run.options.rows)
         saet_fail(c, SAET_ERROR_ARGUMENT, "an evaluation needs either a loader or rows");
+    if (!run.options.loader_ctx) run.options.loader_ctx = c;
     if (run.options.rows) saet_sae_check_rows(c, sae, run.options.rows);
     if (!saet_sae_check(c, sae)) return;
 

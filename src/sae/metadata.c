@@ -5,9 +5,9 @@
 #include <string.h>
 
 /* The JSON object that a producer of activations leaves for cfg.json, or NULL if there is none. */
-static json_t *read_origin(saet_ctx *c, const saet_loader *loader) {
+static json_t *read_origin(saet_ctx *c, saet_ctx *owner, const saet_loader *loader) {
     const char *source = "the data's metadata \"sae_lens\"";
-    const char *text = saet_loader_metadata(c, loader, 0, "sae_lens");
+    const char *text = saet_loader_metadata(owner, loader, 0, "sae_lens");
     json_t *origin = text ? saet_json_parse(c, text, strlen(text), source) : NULL;
     if (origin && !json_is_object(origin))
         saet_fail(c, SAET_ERROR_INPUT, "%s is not a JSON object", source);
@@ -19,8 +19,9 @@ void saet_sae_merge_metadata(saet_ctx *c, saet_sae *sae, json_t *metadata) {
         saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the model's metadata");
 }
 
-void saet_sae_take_metadata(saet_ctx *c, saet_sae *sae, const saet_loader *loader) {
-    json_t *origin = read_origin(c, loader);
+void saet_sae_take_metadata(saet_ctx *c, saet_sae *sae, saet_ctx *owner,
+                            const saet_loader *loader) {
+    json_t *origin = read_origin(c, owner, loader);
     saet_sae_merge_metadata(c, sae, origin);
     json_decref(origin);
 }
@@ -32,7 +33,7 @@ void saet_sae_set_metadata(saet_ctx *c, saet_sae *sae, const char *key, const ch
 
 const char *saet_sae_data_warning(saet_ctx *c, saet_sae *sae, const saet_loader *loader) {
     if (!saet_sae_check(c, sae)) return NULL;
-    json_t *origin = read_origin(c, loader);
+    json_t *origin = read_origin(c, c, loader);
     const char *trained_on = json_string_value(json_object_get(sae->metadata, "hook_name"));
     const char *given = json_string_value(json_object_get(origin, "hook_name"));
     bool differs = trained_on && given && strcmp(trained_on, given) != 0;

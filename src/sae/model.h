@@ -61,13 +61,17 @@ void saet_sae_make_weights(saet_ctx *c, saet_sae *sae);
 double saet_sae_bytes(const saet_sae *sae, bool with_state);
 /* A weight as it applies to raw activations. It lives like an op's result. */
 saet_tensor saet_sae_raw_weight(saet_ctx *c, const saet_sae *sae, const sae_weight *weight);
+/* The reverse, in place, for training a saved model. Rows that are not unit are set free. */
+void saet_sae_adopt_raw_weights(saet_ctx *c, saet_sae *sae);
+/* True if each row has norm 1, apart from rounding. */
+bool saet_has_unit_rows(saet_ctx *c, saet_tensor matrix);
 
 /* metadata.c */
 
 /* Adds the keys of `metadata`, if that is an object, to the model's. */
 void saet_sae_merge_metadata(saet_ctx *c, saet_sae *sae, json_t *metadata);
 /* Copies what the loader's data says of its origin into the model's metadata. */
-void saet_sae_take_metadata(saet_ctx *c, saet_sae *sae, const saet_loader *loader);
+void saet_sae_take_metadata(saet_ctx *c, saet_sae *sae, saet_ctx *owner, const saet_loader *loader);
 
 /* start.c */
 
@@ -91,6 +95,9 @@ void saet_sae_write_struct(saet_ctx *c, const char *what, void *given, const voi
 /* An error unless the device has room. The system may promise memory that it cannot give, and then
    kill the process when that is touched, so it is not enough to try. */
 void saet_sae_need_memory(saet_ctx *c, saet_device device, double bytes, const char *what);
+/* A tensor of the context `owner`, or null, as one of `c` over the same memory. It lives like an
+   op's result. If `owner` has failed, so does `c`. */
+saet_tensor saet_sae_borrow(saet_ctx *c, saet_ctx *owner, saet_tensor t);
 /* "folder/name", which free() releases. NULL on error. */
 char *saet_sae_path(saet_ctx *c, const char *folder, const char *name);
 /* Makes a folder and those above it, unless they exist. */

@@ -1,18 +1,11 @@
 /* SAELens folders, the native format: cfg.json and sae_weights.safetensors. */
-#include "sae/model.h"
-
-#include "saetape/io.h"
-#include "saetape/ops.h"
+#include "sae/saved.h"
 
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static const char config_name[] = "cfg.json";
-static const char weights_name[] = "sae_weights.safetensors";
-static const char sparsity_name[] = "sparsity.safetensors";
 
 /* The keys that change what a model computes, with the only values that we implement. */
 static json_t *fixed_config(saet_ctx *c, const saet_arch *arch) {
@@ -35,10 +28,6 @@ static width_key key_of_width(const saet_arch *arch, int stream) {
     width_key key;
     (void)snprintf(key.text, sizeof key.text, "d_in_%d", stream);
     return key;
-}
-
-static saet_tensor as_stored(saet_ctx *c, const sae_weight *weight, saet_tensor values) {
-    return weight->saved_transposed ? saet_transpose(c, values, 0, 1) : values;
 }
 
 static const char *saved_name(const saet_arch *arch) {
@@ -64,21 +53,21 @@ static void save_config(saet_ctx *c, const saet_sae *sae, const char *folder) {
         saet_json_set(c, config, setting->name, setting_to_json(setting->value));
     saet_json_set(c, config, "dtype", saet_json_string("float32"));
     saet_json_set(c, config, "metadata", json_incref(sae->metadata));
-    char *path = saet_sae_path(c, folder, config_name);
+    char *path = saet_sae_path(c, folder, "cfg.json");
     saet_json_write(c, path, config);
     free(path);
     json_decref(config);
 }
 
-static void save_weights(saet_ctx *c, const saet_sae *sae, const char *folder) {
-    char *path = saet_sae_path(c, folder, weights_name);
+void saet_save_weights(saet_ctx *c, const saet_sae *sae, const stored_tensor *layout,
+                       const char *folder, const char *name) {
+    char *path = saet_sae_path(c, folder, name);
     saet_named_tensor *named = saet_realloc(c, NULL, (size_t)sae->weight_count, sizeof *named);
     int count = 0;
     for (int i = 0; named && i < sae->weight_count; i++) {
         const sae_weight *weight = &sae->weights[i];
         if (weight->training_only) continue;
-        named[count].name = weight->name;
-        named[count++].tensor = as_stored(c, weight, saet_sae_raw_weight(c, sae, weight));
+        named[count++] = saet_as_stored(c, layout, weight, saet_sae_raw_weight(c, sae, weight));
     }
     saet_save_safetensors(c, path, named, count, SAET_SAVE(.finite_only = true));
     free(named);
@@ -86,7 +75,7 @@ static void save_weights(saet_ctx *c, const saet_sae *sae, const char *folder) {
 }
 
 static void save_sparsity(saet_ctx *c, saet_tensor sparsity, const char *folder) {
-    char *path = saet_sae_path(c, folder, sparsity_name);
+    char *path = saet_sae_path(c, folder, "sparsity.safetensors");
     if (!saet_is_none(sparsity))
         saet_save_safetensors(c, path, &(saet_named_tensor){"sparsity", sparsity}, 1, NULL);
     else if (path && saet_ok(c) && remove(path) != 0 && errno != ENOENT) /* an earlier model's */
@@ -99,7 +88,7 @@ void saet_save_saelens(saet_ctx *c, const saet_sae *sae, saet_tensor sparsity, c
     if (saet_wait(c) != SAET_OK || !saet_sae_check(c, sae)) return;
     saet_scope scope = saet_scope_begin(c);
     saet_sae_make_folder(c, folder);
-    save_weights(c, sae, folder);
+    saet_save_weights(c, sae, NULL, folder, "sae_weights.safetensors");
     save_sparsity(c, sparsity, folder);
     save_config(c, sae, folder); /* last, so that a new folder that has it is whole */
     saet_scope_end(c, scope);
@@ -109,111 +98,68 @@ void saet_sae_save(saet_ctx *c, const saet_sae *sae, const char *folder) {
     saet_save_saelens(c, sae, SAET_NONE, folder);
 }
 
-/* Loading. */
+/* Reading the config. */
 
-typedef struct {
-    const char *path;
-    json_t *json;
-} config_file;
-
-static int64_t read_size(saet_ctx *c, config_file config, const char *key) {
-    json_int_t size = json_integer_value(json_object_get(config.json, key));
+int64_t saet_saved_size(saet_ctx *c, const saved_model *saved, const char *key) {
+    json_int_t size = json_integer_value(json_object_get(saved->config, key));
     if (size < 1)
-        saet_fail(c, SAET_ERROR_INPUT, "%s needs a positive integer for \"%s\"", config.path, key);
+        saet_fail(c, SAET_ERROR_INPUT, "%s needs a positive integer for \"%s\"", saved->config_path,
+                  key);
     return size;
 }
 
-static const saet_arch *read_arch(saet_ctx *c, config_file config, const saet_arch *own) {
-    const char *name = json_string_value(json_object_get(config.json, "architecture"));
+static const saet_arch *read_arch(saet_ctx *c, const saved_model *saved, const saet_arch *own) {
+    const char *name = json_string_value(json_object_get(saved->config, "architecture"));
     if (!name) {
         saet_fail(c, SAET_ERROR_INPUT, "%s names no \"architecture\", so it is not SAELens's",
-                  config.path);
+                  saved->config_path);
         return NULL;
     }
     if (own && own->name && strcmp(saved_name(own), name) != 0)
-        saet_fail(c, SAET_ERROR_INPUT, "%s has the architecture \"%s\", not \"%s\"", config.path,
-                  name, saved_name(own));
+        saet_fail(c, SAET_ERROR_INPUT, "%s has the architecture \"%s\", not \"%s\"",
+                  saved->config_path, name, saved_name(own));
     return own ? own : saet_arch_find(c, name);
 }
 
-static void read_settings(saet_ctx *c, config_file config, saet_sae *sae) {
+static void read_settings(saet_ctx *c, const saved_model *saved, saet_sae *sae) {
     for (saet_setting *setting = sae->settings; setting->name; setting++) {
-        const json_t *value = json_object_get(config.json, setting->name);
+        const json_t *value = json_object_get(saved->config, setting->name);
         if (json_is_number(value))
             setting->value = json_number_value(value);
         else if (value || isnan(setting->value))
-            saet_fail(c, SAET_ERROR_INPUT, "%s needs a number for \"%s\"", config.path,
+            saet_fail(c, SAET_ERROR_INPUT, "%s needs a number for \"%s\"", saved->config_path,
                       setting->name);
     }
 }
 
-static void refuse_other_values(saet_ctx *c, config_file config, const saet_arch *arch) {
+void saet_saved_require(saet_ctx *c, const saved_model *saved, const char *key,
+                        const json_t *wanted) {
+    const json_t *value = json_object_get(saved->config, key);
+    char *text = value && !json_equal(value, wanted) ? saet_json_dump(c, value) : NULL;
+    if (text)
+        saet_fail(c, SAET_ERROR_INPUT, "%s sets \"%s\" to %s, which is not supported",
+                  saved->config_path, key, text);
+    free(text);
+}
+
+static void refuse_other_values(saet_ctx *c, const saved_model *saved, const saet_arch *arch) {
     json_t *fixed = fixed_config(c, arch), *wanted;
     const char *key;
     json_object_foreach(fixed, key, wanted) {
-        const json_t *value = json_object_get(config.json, key);
-        if (!value || json_equal(value, wanted)) continue;
-        char *text = saet_json_dump(c, value);
-        if (text)
-            saet_fail(c, SAET_ERROR_INPUT, "%s sets \"%s\" to %s, which is not supported",
-                      config.path, key, text);
-        free(text);
+        saet_saved_require(c, saved, key, wanted);
     }
     json_decref(fixed);
 }
 
-static saet_sae *read_config(saet_ctx *c, config_file config, const saet_arch *own) {
-    const saet_arch *arch = read_arch(c, config, own);
-    saet_sae *sae = saet_sae_begin(c, arch, read_size(c, config, "d_sae"));
+saet_sae *saet_saved_model(saet_ctx *c, const saved_model *saved, const saet_arch *own) {
+    if (!saved->config) return NULL;
+    const saet_arch *arch = read_arch(c, saved, own);
+    saet_sae *sae = saet_sae_begin(c, arch, saet_saved_size(c, saved, "d_sae"));
     if (!sae) return NULL;
     for (int i = 0; i < sae->arch.streams; i++)
-        sae->streams[i].width = read_size(c, config, key_of_width(&sae->arch, i).text);
-    read_settings(c, config, sae);
-    refuse_other_values(c, config, &sae->arch);
-    saet_sae_merge_metadata(c, sae, json_object_get(config.json, "metadata"));
-    return saet_sae_end(c, sae);
-}
-
-/* A tensor that we do not know, such as a scaling factor, would change the result. */
-static void refuse_other_tensors(saet_ctx *c, const saet_sae *sae, const saet_file *file,
-                                 const char *path) {
-    for (int i = 0; saet_file_name(c, file, i); i++) {
-        const char *name = saet_file_name(c, file, i);
-        if (!saet_sae_find_weight(sae, name))
-            saet_fail(c, SAET_ERROR_INPUT, "%s holds \"%s\", which is no part of a %s model", path,
-                      name, sae->arch.name);
-    }
-}
-
-static void load_weights(saet_ctx *c, saet_sae *sae, const char *folder) {
-    char *path = saet_sae_path(c, folder, weights_name);
-    saet_file *file = saet_file_open(c, path);
-    saet_sae_make_weights(c, sae);
-    refuse_other_tensors(c, sae, file, path);
-    saet_scope scope = saet_scope_begin(c);
-    for (int i = 0; i < sae->weight_count; i++) {
-        const sae_weight *weight = &sae->weights[i];
-        if (weight->training_only) continue;
-        saet_tensor values = saet_detach(c, weight->tensor);
-        saet_file_load_into(c, file, weight->name, as_stored(c, weight, values));
-        if (!isfinite(saet_item(c, saet_sum(c, values, SAET_ALL_AXES))))
-            saet_fail(c, SAET_ERROR_INPUT, "\"%s\" in %s holds a NaN or an infinity", weight->name,
-                      path);
-    }
-    saet_scope_end(c, scope);
-    saet_file_close(c, file);
-    free(path);
-}
-
-saet_sae *saet_sae_load(saet_ctx *c, const char *folder, const saet_arch *arch,
-                        saet_device device) {
-    char *path = saet_sae_path(c, folder, config_name);
-    config_file config = {path, path ? saet_json_read(c, path) : NULL};
-    saet_sae *sae = config.json ? read_config(c, config, arch) : NULL;
-    json_decref(config.json);
-    free(path);
-    if (!sae) return NULL;
-    sae->device = device;
-    load_weights(c, sae, folder);
+        sae->streams[i].width = saet_saved_size(c, saved, key_of_width(&sae->arch, i).text);
+    read_settings(c, saved, sae);
+    refuse_other_values(c, saved, &sae->arch);
+    saet_sae_merge_metadata(c, sae, json_object_get(saved->config, "metadata"));
     return saet_sae_end(c, sae);
 }

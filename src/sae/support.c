@@ -1,4 +1,4 @@
-/* Sized structs, memory checks and paths. */
+/* Sized structs, memory checks, tensors of other contexts, and paths. */
 #include "sae/model.h"
 
 #include <errno.h>
@@ -43,6 +43,18 @@ void saet_sae_need_memory(saet_ctx *c, saet_device device, double bytes, const c
         saet_fail(c, SAET_ERROR_MEMORY,
                   "out of memory on %s: %s needs %.2f GiB, and %.2f GiB is available",
                   saet_device_name(c, device), what, bytes / gib, room / gib);
+}
+
+saet_tensor saet_sae_borrow(saet_ctx *c, saet_ctx *owner, saet_tensor t) {
+    if (owner == c) return t;
+    saet_array array = saet_is_none(t) ? (saet_array){.data = NULL} : saet_read(owner, t);
+    if (!saet_ok(owner)) saet_fail(c, saet_error_status(owner), "%s", saet_error(owner));
+    if (!array.data) return SAET_NONE;
+    if (array.device != SAET_CPU &&
+        saet_cuda_stream(c, array.device) != saet_cuda_stream(owner, array.device))
+        saet_fail(c, SAET_ERROR_STATE, "a model and its loader must use one CUDA stream");
+    return saet_temporary(
+        c, saet_wrap(c, array.data, array.shape, array.strides, array.dtype, array.device));
 }
 
 char *saet_sae_path(saet_ctx *c, const char *folder, const char *name) {

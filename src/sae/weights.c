@@ -132,10 +132,33 @@ static saet_tensor raw_factor_by_column(saet_ctx *c, const saet_sae *sae,
     return factors;
 }
 
-saet_tensor saet_sae_raw_weight(saet_ctx *c, const saet_sae *sae, const sae_weight *weight) {
-    saet_tensor values = saet_detach(c, weight->tensor);
-    if (weight->from == weight->to) return values;
+/* What saving multiplies a weight by, or null for 1. */
+static saet_tensor to_raw(saet_ctx *c, const saet_sae *sae, const sae_weight *weight) {
+    if (weight->from == weight->to) return SAET_NONE;
     if (weight->from == SAET_EACH_STREAM || weight->to == SAET_EACH_STREAM)
-        return saet_mul(c, values, raw_factor_by_column(c, sae, weight));
-    return saet_scale(c, values, raw_factor(sae, weight, 0));
+        return raw_factor_by_column(c, sae, weight);
+    return saet_constant(c, weight->tensor, raw_factor(sae, weight, 0));
+}
+
+saet_tensor saet_sae_raw_weight(saet_ctx *c, const saet_sae *sae, const sae_weight *weight) {
+    saet_tensor values = saet_detach(c, weight->tensor), factor = to_raw(c, sae, weight);
+    return saet_is_none(factor) ? values : saet_mul(c, values, factor);
+}
+
+bool saet_has_unit_rows(saet_ctx *c, saet_tensor matrix) {
+    saet_tensor norms = saet_row_norms(c, saet_detach(c, matrix));
+    saet_tensor errors = saet_abs(c, saet_sub(c, norms, saet_constant(c, norms, 1)));
+    return saet_item(c, saet_max(c, errors, SAET_ALL_AXES)) < 1e-5;
+}
+
+void saet_sae_adopt_raw_weights(saet_ctx *c, saet_sae *sae) {
+    for (int i = 0; i < sae->weight_count; i++) {
+        sae_weight *weight = &sae->weights[i];
+        if (weight->training_only) continue;
+        saet_tensor values = saet_detach(c, weight->tensor), factor = to_raw(c, sae, weight);
+        if (!saet_is_none(factor)) saet_assign(c, weight->tensor, saet_div(c, values, factor));
+        /* The first step would rescale these rows, and so change the model. */
+        if (weight->optim.unit_rows && !saet_has_unit_rows(c, values))
+            weight->optim.unit_rows = false;
+    }
 }

@@ -52,9 +52,10 @@ LOOP_TEST(bad_input_gets_one_line_and_leaves_no_folder, COUNT_OF(refusals)) {
 }
 END_TEST
 
-LOOP_TEST(help_gives_each_options_default_and_an_example, 4) {
+LOOP_TEST(help_gives_each_options_default_and_an_example, 5) {
     const char *commands[] = {"train_sae train --help", "train_sae demo -h",
-                              "train_sae eval --json --help", "train_sae encode --help"};
+                              "train_sae eval --json --help", "train_sae encode --help",
+                              "train_sae export --help"};
     shell_result help = shell_ok(commands[_i]);
     ASSERT_CONTAINS(help.out, "Example:\n  train_sae ");
     ASSERT_CONTAINS(help.out, "--device auto|cpu|cuda[:N]");
@@ -73,7 +74,7 @@ TEST(the_manual_names_every_option) {
     ck_assert_int_eq(symlink(manual, scratch_path("manual.md")), 0);
     free(manual);
     shell_result missing =
-        shell_ok("for command in train demo eval encode; do train_sae $command --help; "
+        shell_ok("for command in train demo eval encode export; do train_sae $command --help; "
                  "done | grep -o '^  --[a-z-]*' | while read option; do "
                  "grep -q -e \"\\`$option[ \\`]\" manual.md || echo $option; done");
     ck_assert_str_eq(missing.out, "");

@@ -108,8 +108,8 @@ static const struct {
     {"d_in", "\"4\"", "positive integer for \"d_in\""},
     {"d_sae", "5", "W_enc"},
     {"normalize_activations", "\"layer_norm\"", "\"normalize_activations\" to \"layer_norm\""},
-    {"apply_b_dec_to_input", "false", "\"apply_b_dec_to_input\" to false"},
-    {"rescale_acts_by_decoder_norm", "true", "\"rescale_acts_by_decoder_norm\" to true"},
+    {"apply_b_dec_to_input", "0", "\"apply_b_dec_to_input\" to 0"},
+    {"rescale_acts_by_decoder_norm", "1", "\"rescale_acts_by_decoder_norm\" to 1"},
 };
 
 LOOP_TEST(a_config_that_cannot_be_honoured_is_refused_by_name, COUNT_OF(bad_configs)) {

@@ -1,0 +1,22 @@
+/* train_sae export. */
+#include "cli/shell.h"
+
+#define EXPORT "train_sae export --device $DEVICE "
+
+DEVICE_TEST(a_model_comes_back_from_sparsifys_format_with_the_same_bits) {
+    saet_sae_save(c, topk_from_rows(planted_rows(8, 4, 1), 6, 2), scratch_path("ours"));
+    shell_ok(EXPORT "--sae ours --format sparsify --out theirs");
+    ck_assert_str_eq(shell_ok("ls -A theirs").out, "cfg.json\nsae.safetensors\n");
+    shell_ok(EXPORT "--sae theirs --format saelens --out back && diff -r ours back");
+}
+END_TEST
+
+TEST(no_model_is_replaced_unasked_or_left_without_its_config) {
+    saet_sae_save(c, topk_from_rows(planted_rows(8, 4, 1), 6, 2), scratch_path("ours"));
+    shell_ok("cp -r ours before && " EXPORT "--sae ours --format sparsify --out theirs");
+    shell_fails(EXPORT "--sae ours --format sparsify --out theirs", 2, "add --overwrite");
+    shell_ok(EXPORT "--sae ours --format sparsify --out theirs --overwrite");
+    shell_fails(EXPORT "--sae ours --format sparsify --out ours --overwrite", 2, "another format");
+    shell_ok("diff -r ours before");
+}
+END_TEST
