@@ -31,7 +31,7 @@ static const char *use_ids(int way, saet_tensor ids) {
     case 5:
         saet_scatter_add_cols(
             c, saet_reshape(c, saet_broadcast(c, ids, SAET_SHAPE(LONG_ROW, 2)), SAET_SHAPE(-1)),
-            zeros(SAET_SHAPE(2, 2 * LONG_ROW)), LIMIT);
+            zeros(SAET_SHAPE(2, 2LL * LONG_ROW)), LIMIT);
         return "scatter_add_cols";
     case 6: saet_take_along(c, zeros(SAET_SHAPE(4, LIMIT)), ids); return "take_along";
     case 7: saet_sparse_linear(c, codes_at(ids), table, SAET_NONE); return "sparse_linear";

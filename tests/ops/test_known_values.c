@@ -64,7 +64,7 @@ DEVICE_LOOP_TEST(no_finite_input_makes_an_activation_nan, FULL_VARIANTS) {
     static uint16_t every_finite_bf16[2 * FINITE];
     for (int i = 0; i < 2 * FINITE; i++) every_finite_bf16[i] = (uint16_t)(i / 2 | (i % 2) << 15);
     saet_tensor a = PARAM(saet_cast(
-        c, saet_from_host(c, every_finite_bf16, SAET_SHAPE(2 * FINITE), SAET_BF16, dev), dtype));
+        c, saet_from_host(c, every_finite_bf16, SAET_SHAPE(2LL * FINITE), SAET_BF16, dev), dtype));
     for (int form = 0; form < 2 * COUNT_OF(activations); form++) {
         saet_tensor out = activate(a, (saet_activation)(form / 2), form % 2);
         backward_with_ones(out);

@@ -101,7 +101,7 @@ static void add_factored(reference *r, uint64_t seed) {
 
     const double *id = values_of(ids), *coef = values_of(coefs), *gathered = values_of(g[0]),
                  *decoded = values_of(g[1]), *of_norms = values_of(g[2]);
-    for (int64_t i = 0; i < BATCH * K; i++)
+    for (int64_t i = 0; i < (int64_t)BATCH * K; i++)
         for (int64_t j = 0; j < width; j++)
             r->gradient[(int64_t)id[i] * width + j] +=
                 gathered[i * width + j] +
@@ -147,7 +147,7 @@ DEVICE_LOOP_TEST(each_parameter_follows_its_own_settings, 3 * FULL_VARIANTS) {
     for (int step = 1; step <= 6; step++) {
         /* Now and then a parameter has no gradient, which counts as zero. */
         for (int i = 0; i < COUNT_OF(all); i++)
-            if (step != i + 2) add_dense(&all[i], (uint64_t)(100 * step + i));
+            if (step != i + 2) add_dense(&all[i], 100ULL * step + i);
         saet_optim_step(c, optim, 0.01 * step);
         step_references(all, COUNT_OF(all), kind, step, 0.01 * step, 0);
         for (int i = 0; i < COUNT_OF(all); i++) assert_follows(&all[i], tolerance_of(dtype));
@@ -174,12 +174,12 @@ DEVICE_LOOP_TEST(factored_terms_unit_rows_and_clipping_work_at_any_width, 3 * CO
                        add_param(optim, 2, SAET_SHAPE(4, width), dtype, plain),
                        add_param(optim, 3, SAET_SHAPE(3, 2, width), dtype, unit)};
     for (int step = 1; step <= 3; step++) {
-        for (int i = 0; i < 2; i++) add_factored(&all[i], (uint64_t)(100 * step + 10 * i));
+        for (int i = 0; i < 2; i++) add_factored(&all[i], 100ULL * step + 10ULL * i);
         if (step == 2) {
             saet_tape_reset(c); /* gradients go on adding up */
             add_factored(&all[0], 7);
         }
-        for (int i = step % 2; i < COUNT_OF(all); i++) add_dense(&all[i], (uint64_t)(step + 9 * i));
+        for (int i = step % 2; i < COUNT_OF(all); i++) add_dense(&all[i], step + 9ULL * i);
         saet_optim_step(c, optim, 0.003);
         saet_tape_reset(c);
         step_references(all, COUNT_OF(all), kind, step, 0.003, max_norm);

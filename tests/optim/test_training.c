@@ -63,8 +63,8 @@ static saet_tensor (*const losses[])(const model *, saet_tensor) = {
 /* Each row is the sum of two of the planted features. */
 static saet_tensor planted_rows(saet_ctx *own, saet_rng *rng) {
     saet_tensor features = saet_normal(own, rng, 1, SAET_SHAPE(FEATURES, WIDTH), SAET_F32, dev),
-                ids = saet_uniform(own, rng, 0, FEATURES, SAET_SHAPE(BATCH * BATCHES, 2), SAET_I32,
-                                   dev);
+                ids = saet_uniform(own, rng, 0, FEATURES, SAET_SHAPE((int64_t)BATCH * BATCHES, 2),
+                                   SAET_I32, dev);
     return saet_keep(own,
                      saet_sum(own, saet_gather(own, saet_normalize_rows(own, features), ids), 1));
 }

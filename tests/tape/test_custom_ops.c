@@ -86,7 +86,7 @@ TEST(a_backward_is_asked_only_for_the_gradients_that_are_needed) {
         saet_backward(c, sine_of(needed & 1 ? w : constant, needed & 2 ? w : constant,
                                  (wave_attrs){10, &asked}));
         ck_assert_int_eq(asked, needed);
-        ASSERT_GRAD(w, 0, 10 * (needed & 1) + needed / 2);
+        ASSERT_GRAD(w, 0, (needed & 1 ? 10 : 0) + (needed & 2 ? 1 : 0));
     }
 }
 

@@ -127,7 +127,7 @@ DEVICE_TEST(backward_frees_intermediate_gradients_as_it_goes) {
     for (int i = 0; i < DEPTH; i++) t = saet_neg(c, t);
     int64_t before = counter(SAET_MEMORY_PEAK);
     saet_backward(c, total(t));
-    ck_assert_int_le(counter(SAET_MEMORY_PEAK) - before, 3 * BYTES);
+    ck_assert_int_le(counter(SAET_MEMORY_PEAK) - before, 3LL * BYTES);
     ASSERT_CLOSE(saet_grad(c, w), w, 0);
 }
 

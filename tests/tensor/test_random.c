@@ -29,8 +29,8 @@ DEVICE_TEST(a_tensor_holds_the_next_numbers_at_any_thread_count) {
         for (int i = 0; i < 5001; i++)
             differences += uniform[i] != (float)saet_rng_uniform(&one_by_one);
         ck_assert_int_eq(differences, 0);
-        ck_assert_uint_eq(for_tensors.counter, 2 * 5001);
-        ck_assert_uint_eq(one_by_one.counter, 2 * 5001);
+        ck_assert_uint_eq(for_tensors.counter, 2ULL * 5001);
+        ck_assert_uint_eq(one_by_one.counter, 2ULL * 5001);
     }
 }
 
