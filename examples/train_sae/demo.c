@@ -1,66 +1,80 @@
 /* train_sae demo: plants more features than there are dimensions, and trains to find them again. */
+#include "architecture.h"
 #include "commands.h"
 #include "output.h"
+#include "planted.h"
 #include "run_folder.h"
 
 #include <saetape/ops.h>
-#include <saetape/random.h>
 
+#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
-enum { WIDTH = 128, FEATURES = 512, ACTIVE = 4, LATENTS = 576, HELD_OUT = 8192 };
-static const double noise = 0.01, recovered_at_cosine = 0.9;
+enum { LATENTS = 576, SMALLEST_PREFIX = LATENTS / 32, HELD_OUT = 8192 };
+static const double recovered_at_cosine = 0.9;
 
-typedef struct {
-    saet_tensor features; /* [FEATURES, WIDTH], unit rows */
-    saet_device device;
-    saet_rng rng;
-} planted;
-
-static saet_tensor draw_normal(saet_ctx *c, planted *data, double deviation, int64_t rows) {
-    return saet_temporary(
-        c, saet_normal(c, &data->rng, deviation, SAET_SHAPE(rows, WIDTH), SAET_F32, data->device));
+static bool starts_with(const char *name, const char *prefix) {
+    return strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
-static saet_tensor draw_picks(saet_ctx *c, planted *data, double low, double high, saet_dtype dtype,
-                              int64_t rows) {
-    return saet_temporary(
-        c, saet_uniform(c, &data->rng, low, high, SAET_SHAPE(rows, ACTIVE), dtype, data->device));
+/* Data that shows what the architecture is for. */
+static planted plant_for(saet_ctx *c, const char *arch, uint64_t seed, saet_device device) {
+    planted_pattern pattern = VARYING_COUNT;
+    if (starts_with(arch, "topk")) pattern = FIXED_COUNT;
+    if (starts_with(arch, "matryoshka")) pattern = FAMILIES;
+    planted_target target = NO_TARGET;
+    if (strstr(arch, "_transcoder")) target = SPARSE_TARGET;
+    if (strstr(arch, "_skip_transcoder")) target = SPARSE_AND_LINEAR_TARGET;
+    return plant(c, pattern, target, seed, device);
 }
 
-/* Each new row is a few features at random strengths, and some noise. */
-static saet_tensor draw_rows(saet_ctx *c, planted *data, int64_t rows) {
-    saet_tensor ids = draw_picks(c, data, 0, FEATURES, SAET_I32, rows);
-    saet_tensor strengths = draw_picks(c, data, 0.5, 1.5, SAET_F32, rows);
-    saet_codes codes = saet_codes_from_ids(c, ids, strengths, FEATURES);
-    saet_tensor clean = saet_sparse_linear(c, codes, data->features, SAET_NONE);
-    return saet_add(c, clean, draw_normal(c, data, noise, rows));
+static void describe(const planted *data) {
+    static const char *const patterns[] = {
+        [FIXED_COUNT] = "",
+        [VARYING_COUNT] = " on average",
+        [FAMILIES] = " on average, children only with their parents",
+    };
+    say("planted %d features in %d dimensions, %d in each row%s", PLANTED_FEATURES, PLANTED_WIDTH,
+        PLANTED_ACTIVE, patterns[data->pattern]);
+    if (data->target != NO_TARGET)
+        say("each writes another direction into a target of %d dimensions%s", PLANTED_TARGET_WIDTH,
+            data->target == SPARSE_TARGET ? "" : ", which also has a linear part");
 }
 
-/* How many features have a decoder row that points their way. */
-static double count_recovered(saet_ctx *c, const planted *data, const saet_sae *sae) {
+/* How many of the first features have one of the first decoder rows pointing their way. */
+static double count_recovered(saet_ctx *c, const planted *data, int64_t features,
+                              const saet_sae *sae, int64_t latents) {
     saet_set_precision(c, SAET_PRECISION_F32);
     saet_tensor directions = saet_normalize_rows(c, saet_sae_tensor(c, sae, "W_dec"));
-    saet_tensor best = saet_max(c, saet_linear(c, data->features, directions, SAET_NONE), 1);
+    saet_tensor cosines = saet_linear(c, saet_slice(c, data->written, 0, 0, features),
+                                      saet_slice(c, directions, 0, 0, latents), SAET_NONE);
+    saet_tensor best = saet_max(c, cosines, 1);
     saet_tensor found = saet_greater_equal(c, best, saet_constant(c, best, recovered_at_cosine));
     return saet_item(c, saet_sum(c, found, SAET_ALL_AXES));
 }
 
 static void print_result(saet_ctx *c, const settings *s, planted *data, const saet_sae *sae) {
-    saet_tensor unseen = draw_rows(c, data, HELD_OUT);
+    saet_tensor unseen[2];
+    draw_planted_rows(c, data, HELD_OUT, unseen);
     saet_evaluation result = {.size = sizeof result};
-    saet_sae_evaluate(c, sae, SAET_EVALUATE(.rows = &unseen), &result);
-    double recovered = count_recovered(c, data, sae);
+    saet_sae_evaluate(c, sae, SAET_EVALUATE(.rows = unseen), &result);
+    double recovered = count_recovered(c, data, PLANTED_FEATURES, sae, LATENTS);
     write_run_json(c, s, &result);
     if (!saet_ok(c)) return;
     printf("held-out FVU: %.4f\n", result.fvu);
-    printf("features recovered: %.1f%% (%.0f of %d at cosine >= %g)\n", 100 * recovered / FEATURES,
-           recovered, FEATURES, recovered_at_cosine);
+    printf("held-out L0: %.2f\n", result.l0);
+    printf("features recovered: %.1f%% (%.0f of %d at cosine >= %g)\n",
+           100 * recovered / PLANTED_FEATURES, recovered, PLANTED_FEATURES, recovered_at_cosine);
+    if (data->pattern == FAMILIES)
+        printf("parents in the first %d latents: %.0f of %d\n", SMALLEST_PREFIX,
+               count_recovered(c, data, PLANTED_PARENTS, sae, SMALLEST_PREFIX), PLANTED_PARENTS);
 }
 
 void run_demo(saet_ctx *c, saet_device device, settings *s) {
+    const saet_arch *arch = chosen_arch(c, s);
     s->latents = LATENTS;
-    s->k = ACTIVE;
+    if (has_setting(arch, "k")) s->k = PLANTED_ACTIVE;
     s->batch = 512;
     s->steps = 1000;
     s->tokens = s->steps * s->batch;
@@ -68,18 +82,19 @@ void run_demo(saet_ctx *c, saet_device device, settings *s) {
     s->normalize = "none";
     guard_earlier_run(c, s);
 
-    planted data = {.device = device, .rng = saet_rng_new((uint64_t)s->seed, 0)};
-    data.features = saet_keep(c, saet_normalize_rows(c, draw_normal(c, &data, 1, FEATURES)));
-    saet_tensor sample = draw_rows(c, &data, HELD_OUT);
-    saet_sae *sae = new_model(c, s, NULL, &sample);
-    if (saet_ok(c))
-        say("planted %d features in %d dimensions, %d in each row", FEATURES, WIDTH, ACTIVE);
+    planted data = plant_for(c, s->arch, (uint64_t)s->seed, device);
+    /* A penalty's default suits the rows that the loader gives, whose norm is sqrt(width). */
+    if (has_setting(arch, "l1")) data.scale = sqrt((double)PLANTED_WIDTH / PLANTED_ACTIVE);
+    saet_tensor rows[2];
+    draw_planted_rows(c, &data, HELD_OUT, rows);
+    saet_sae *sae = new_model(c, s, NULL, rows);
+    if (saet_ok(c)) describe(&data);
 
     saet_trainer *trainer = start_run(c, device, s, sae);
     progress p = progress_start(s->steps);
     for (int64_t step = 1; step <= s->steps && saet_ok(c); step++) {
-        saet_tensor x = draw_rows(c, &data, s->batch);
-        saet_trainer_step(c, trainer, &x);
+        draw_planted_rows(c, &data, s->batch, rows);
+        saet_trainer_step(c, trainer, rows);
         progress_update(c, &p, trainer, step);
     }
     finish_run(c, s, trainer, &p);

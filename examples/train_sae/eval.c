@@ -1,9 +1,11 @@
 /* train_sae eval: how well a saved model explains some rows. */
+#include "architecture.h"
 #include "commands.h"
 #include "output.h"
 
 void run_eval(saet_ctx *c, saet_device device, settings *s) {
     saet_sae *sae = saet_sae_load(c, s->sae, NULL, device);
+    check_target(c, s, saet_sae_arch(c, sae));
     saet_loader *loader = open_data_for(c, device, s, sae);
 
     saet_evaluation result = {.size = sizeof result};

@@ -24,6 +24,12 @@ typedef struct {
     int64_t threads, buffer, holdout, width;
     double lr, decay, adam_eps, clip, aux_weight, drop_outliers;
     bool no_shuffle, overwrite, json;
+    /* For some architectures only. */
+    path_list target;
+    const char *target_key;
+    int64_t target_width;
+    double l1, bandwidth;
+    bool skip;
 } settings;
 
 /* One bit for each subcommand. */

@@ -1,9 +1,27 @@
 /* From settings to the library's objects. */
+#include "architecture.h"
 #include "commands.h"
 #include "output.h"
 #include "run_folder.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool same_paths(path_list a, path_list b) {
+    bool same = a.count == b.count;
+    for (int i = 0; same && i < a.count; i++) same = strcmp(a.paths[i], b.paths[i]) == 0;
+    return same;
+}
+
+/* One set of files, or one pipe, may carry both streams. */
+static saet_stream_options target_stream(const settings *s, double scale) {
+    bool beside_input = same_paths(s->target, s->data);
+    return *SAET_STREAM(.paths = s->target.paths, .path_count = beside_input ? 0 : s->target.count,
+                        .key = beside_input && !s->target_key ? "target" : s->target_key,
+                        .dtype = s->dtype, .width = s->target_width == UNSET ? 0 : s->target_width,
+                        .scale = scale);
+}
 
 saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader_options how) {
     const saet_stream_options *input =
@@ -12,7 +30,9 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader
     how.size = sizeof how;
     how.batch = s->batch;
     how.drop_outliers = s->drop_outliers;
-    return saet_loader_new(c, &input, 1, &how);
+    saet_stream_options target = target_stream(s, scale);
+    const saet_stream_options *streams[] = {input, &target};
+    return saet_loader_new(c, streams, s->target.count > 0 ? 2 : 1, &how);
 }
 
 saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae) {
@@ -25,10 +45,11 @@ saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, s
 
 saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
                     const saet_tensor *rows) {
-    const saet_setting *chosen = SAET_SETTINGS({"k", (double)s->k}, {"aux_weight", s->aux_weight});
-    saet_sae *sae = saet_sae_new(
-        c, SAET_SAE(.arch = saet_arch_find(c, s->arch), .latents = s->latents, .settings = chosen,
-                    .seed = (uint64_t)s->seed, .loader = loader, .rows = rows));
+    const saet_arch *arch = chosen_arch(c, s);
+    arch_settings chosen = chosen_settings(c, s, arch);
+    saet_sae *sae =
+        saet_sae_new(c, SAET_SAE(.arch = arch, .latents = s->latents, .settings = chosen.list,
+                                 .seed = (uint64_t)s->seed, .loader = loader, .rows = rows));
     if (s->model_name) saet_sae_set_metadata(c, sae, "model_name", s->model_name);
     if (s->hook_name) saet_sae_set_metadata(c, sae, "hook_name", s->hook_name);
     return sae;
@@ -52,12 +73,18 @@ static saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {
 
 saet_trainer *start_run(saet_ctx *c, saet_device device, settings *s, saet_sae *sae) {
     saet_trainer *trainer = new_trainer(c, s, sae);
+    record_settings(c, s, sae);
     remove_earlier_model(c, s);
     write_run_json(c, s, NULL);
     if (!saet_ok(c)) return NULL;
-    say("%s SAE: width %" PRId64 ", %" PRId64 " latents, k %" PRId64 "; %" PRId64
-        " steps of %" PRId64 " rows, lr %g",
-        s->arch, saet_sae_width(c, sae, 0), s->latents, s->k, s->steps, s->batch, s->lr);
+    const saet_arch *arch = saet_sae_arch(c, sae);
+    char sparsity[32];
+    (void)snprintf(sparsity, sizeof sparsity, "%s %.10g", s->k == UNSET ? "l1" : "k",
+                   s->k == UNSET ? s->l1 : (double)s->k);
+    say("%s%s: width %" PRId64 ", %" PRId64 " latents, %s; %" PRId64 " steps of %" PRId64
+        " rows, lr %g",
+        arch->name, arch->first_target == 0 ? " SAE" : "", saet_sae_width(c, sae, 0), s->latents,
+        sparsity, s->steps, s->batch, s->lr);
     say("on %s (%s) in %s", s->device, saet_device_description(c, device), s->precision);
     return trainer;
 }

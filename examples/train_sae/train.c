@@ -1,4 +1,5 @@
 /* train_sae train: from files or a pipe to a saved model. */
+#include "architecture.h"
 #include "commands.h"
 #include "output.h"
 #include "run_folder.h"
@@ -53,14 +54,16 @@ static saet_loader *open_training_data(saet_ctx *c, saet_device device, settings
 }
 
 /* Returns the number of rows that it trained on. */
-static int64_t take_steps(saet_ctx *c, saet_loader *loader, saet_trainer *trainer, progress *p) {
+static int64_t take_steps(saet_ctx *c, const settings *s, saet_loader *loader,
+                          saet_trainer *trainer, progress *p) {
     int64_t rows = 0;
     for (int64_t step = 1; step <= p->steps && saet_ok(c); step++) {
         saet_tensor x = saet_loader_next(c, loader);
         say_warnings(c, loader);
         if (saet_is_none(x)) break;
         rows += saet_dim(c, x, 0);
-        saet_trainer_step(c, trainer, &x);
+        saet_tensor y = s->target.count > 0 ? saet_loader_batch(c, loader, 1) : SAET_NONE;
+        saet_trainer_step(c, trainer, (saet_tensor[]){x, y});
         progress_update(c, p, trainer, step);
     }
     return rows;
@@ -94,14 +97,14 @@ static void check_pipe_length(saet_ctx *c, const settings *s, int64_t rows) {
 void run_train(saet_ctx *c, saet_device device, settings *s) {
     /* These come first, as a pipe can keep the loader waiting. */
     guard_earlier_run(c, s);
-    saet_arch_find(c, s->arch);
+    check_model_options(c, s);
     settle_length(c, s);
 
     saet_loader *loader = open_training_data(c, device, s);
     saet_sae *sae = new_model(c, s, loader, NULL);
     saet_trainer *trainer = start_run(c, device, s, sae);
     progress p = progress_start(s->steps);
-    int64_t rows = take_steps(c, loader, trainer, &p);
+    int64_t rows = take_steps(c, s, loader, trainer, &p);
     finish_run(c, s, trainer, &p);
     saet_trainer_free(c, trainer);
     evaluate_held_out(c, s, sae, loader);

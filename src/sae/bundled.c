@@ -4,12 +4,35 @@
 #include <stdio.h>
 #include <string.h>
 
-static const saet_arch *const bundled[] = {&saet_topk_arch, NULL};
+static const saet_arch *const bundled[] = {
+    &saet_topk_arch,
+    &saet_batchtopk_arch,
+    &saet_matryoshka_arch,
+    &saet_jumprelu_arch,
+    &saet_gated_arch,
+    &saet_relu_arch,
+    &saet_topk_transcoder_arch,
+    &saet_topk_skip_transcoder_arch,
+    &saet_batchtopk_transcoder_arch,
+    &saet_batchtopk_skip_transcoder_arch,
+    &saet_jumprelu_transcoder_arch,
+    &saet_jumprelu_skip_transcoder_arch,
+    NULL,
+};
+
+static bool same_name(const char *a, const char *b) {
+    return a && b && strcmp(a, b) == 0;
+}
 
 const saet_arch *saet_arch_find(saet_ctx *c, const char *name) {
-    char names[256] = "";
+    for (const saet_arch *const *arch = bundled; *arch; arch++)
+        if (same_name(name, (*arch)->name)) return *arch;
+    /* A name that only files use, such as "standard". */
+    for (const saet_arch *const *arch = bundled; *arch; arch++)
+        if (same_name(name, (*arch)->saved_as)) return *arch;
+
+    char names[512] = "";
     for (const saet_arch *const *arch = bundled; *arch; arch++) {
-        if (name && strcmp(name, (*arch)->name) == 0) return *arch;
         size_t used = strlen(names);
         (void)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", (*arch)->name);
     }

@@ -75,7 +75,7 @@ TEST(the_manual_names_every_option) {
     free(manual);
     shell_result missing =
         shell_ok("for command in train demo eval encode export; do train_sae $command --help; "
-                 "done | grep -o '^  --[a-z-]*' | while read option; do "
+                 "done | grep -o '^  --[a-z0-9-]*' | while read option; do "
                  "grep -q -e \"\\`$option[ \\`]\" manual.md || echo $option; done");
     ck_assert_str_eq(missing.out, "");
 }

@@ -1,0 +1,83 @@
+#include "architecture.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { USUAL_K = 32 };
+
+static bool is_transcoder(const saet_arch *arch) {
+    return arch->first_target > 0;
+}
+
+const saet_arch *chosen_arch(saet_ctx *c, const settings *s) {
+    const saet_arch *arch = saet_arch_find(c, s->arch);
+    if (s->skip && s->target.count == 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "--skip is part of a transcoder, so it needs --target");
+    if (!saet_ok(c)) return NULL;
+    if (s->target.count == 0 || (is_transcoder(arch) && !s->skip)) return arch;
+
+    char name[64];
+    (void)snprintf(name, sizeof name, "%s%s_transcoder", arch->name, s->skip ? "_skip" : "");
+    arch = saet_arch_find(c, name);
+    if (arch) return arch;
+    saet_clear_error(c);
+    saet_fail(c, SAET_ERROR_ARGUMENT, "--%s goes with --arch topk, batchtopk or jumprelu, not %s",
+              s->skip ? "skip" : "target", s->arch);
+    return NULL;
+}
+
+void check_target(saet_ctx *c, const settings *s, const saet_arch *arch) {
+    if (!saet_ok(c)) return;
+    if (is_transcoder(arch) && s->target.count == 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "a %s needs --target, the rows that it predicts",
+                  arch->name);
+    if (!is_transcoder(arch) && s->target.count > 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "a %s model predicts its input, so it takes no --target",
+                  arch->name);
+}
+
+bool has_setting(const saet_arch *arch, const char *name) {
+    for (const saet_setting *own = arch ? arch->settings : NULL; own && own->name; own++)
+        if (strcmp(own->name, name) == 0) return true;
+    return false;
+}
+
+arch_settings chosen_settings(saet_ctx *c, const settings *s, const saet_arch *arch) {
+    /* JumpReLU takes either, and --l1 alone asks for a fixed penalty. */
+    bool needs_k = s->k == UNSET && s->l1 == UNSET && has_setting(arch, "k");
+    const struct {
+        const char *option;
+        saet_setting setting;
+    } offered[] = {{"k", {"k", needs_k ? USUAL_K : (double)s->k}},
+                   {"l1", {"l1", s->l1}},
+                   {"bandwidth", {"bandwidth", s->bandwidth}},
+                   {"aux-weight", {"aux_weight", s->aux_weight}}};
+    arch_settings chosen = {0};
+    int count = 0;
+    for (size_t i = 0; arch && i < sizeof offered / sizeof *offered; i++) {
+        if (offered[i].setting.value == UNSET) continue;
+        if (!has_setting(arch, offered[i].setting.name))
+            saet_fail(c, SAET_ERROR_ARGUMENT, "--%s does not apply to %s", offered[i].option,
+                      arch->name);
+        chosen.list[count++] = offered[i].setting;
+    }
+    return chosen;
+}
+
+void check_model_options(saet_ctx *c, const settings *s) {
+    const saet_arch *arch = chosen_arch(c, s);
+    check_target(c, s, arch);
+    chosen_settings(c, s, arch);
+}
+
+static double setting_or_unset(saet_ctx *c, const saet_sae *sae, const char *name) {
+    return has_setting(saet_sae_arch(c, sae), name) ? saet_sae_setting(c, sae, name) : UNSET;
+}
+
+void record_settings(saet_ctx *c, settings *s, const saet_sae *sae) {
+    double k = setting_or_unset(c, sae, "k");
+    s->k = k > 0 ? (int64_t)k : UNSET;
+    s->l1 = setting_or_unset(c, sae, "l1");
+    s->bandwidth = setting_or_unset(c, sae, "bandwidth");
+    s->aux_weight = setting_or_unset(c, sae, "aux_weight");
+}
