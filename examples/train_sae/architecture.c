@@ -44,7 +44,7 @@ bool has_setting(const saet_arch *arch, const char *name) {
 
 arch_settings chosen_settings(saet_ctx *c, const settings *s, const saet_arch *arch) {
     /* JumpReLU takes either, and --l1 alone asks for a fixed penalty. */
-    bool needs_k = s->k == UNSET && s->l1 == UNSET && has_setting(arch, "k");
+    bool needs_k = !s->init && s->k == UNSET && s->l1 == UNSET && has_setting(arch, "k");
     const struct {
         const char *option;
         saet_setting setting;

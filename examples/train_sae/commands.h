@@ -9,6 +9,9 @@
 #include <saetape/trainer.h>
 
 void run_train(saet_ctx *c, saet_device device, settings *s);
+/* What run_train does when some option has a list of values. */
+void run_sweep(saet_ctx *c, saet_device device, settings *s);
+
 void run_demo(saet_ctx *c, saet_device device, settings *s);
 void run_eval(saet_ctx *c, saet_device device, settings *s);
 void run_encode(saet_ctx *c, saet_device device, settings *s);
@@ -23,6 +26,9 @@ saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, s
 /* The model that the settings describe, started from a loader or from rows. */
 saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
                     const saet_tensor *rows);
+/* The same from a loader of another context. */
+saet_sae *new_model_beside(saet_ctx *c, const settings *s, saet_ctx *loader_ctx,
+                           const saet_loader *loader);
 /* Its trainer. This is the last thing that can refuse a run, and the first to touch --out. */
 saet_trainer *start_run(saet_ctx *c, saet_device device, settings *s, saet_sae *sae);
 /* Ends the metrics and the progress, and saves the model in --out. */

@@ -18,7 +18,7 @@ typedef struct {
 
 static const command commands[] = {
     {"train", TRAIN, run_train, "--data PATH... --out DIR [options]",
-     "Train a sparse autoencoder on activations, and save it for SAELens.",
+     "Train a sparse autoencoder for SAELens; with lists such as --k 16,32, one for each value.",
      "--data activations/ --out sae/ --latents 24576 --k 32 --tokens 100M"},
     {"demo", DEMO, run_demo, "[options]",
      "Plant sparse features, train, and count how many are recovered. Needs no files.",

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #define FIELD(name) offsetof(settings, name)
+#define ARCHITECTURES "topk, batchtopk, matryoshka, jumprelu, gated or relu"
 
 /* clang-format off */
 const option options[] = {
@@ -24,24 +25,29 @@ const option options[] = {
      .otherwise = "refuse"},
     {"json", FIELD(json), FLAG, "", EVAL, "print one JSON object", .otherwise = "a table"},
 
-    {"arch", FIELD(arch), TEXT, "NAME", TRAIN | DEMO,
-     "topk, batchtopk, matryoshka, jumprelu, gated or relu", .initial = "topk", .heading = "Model"},
+    {"arch", FIELD(arch), TEXT, "NAME", TRAIN, ARCHITECTURES, .otherwise = "topk",
+     .heading = "Model", .sweeps = true},
+    {"arch", FIELD(arch), TEXT, "NAME", DEMO, ARCHITECTURES, .initial = "topk"},
+    {"init", FIELD(init), TEXT, "DIR", TRAIN,
+     "start from a saved model, which gives the architecture, the sizes and the sparsity",
+     .otherwise = "a random start"},
     {"latents", FIELD(latents), COUNT, "N", TRAIN, "the size of the dictionary",
-     .otherwise = "8 times the rows' width", .least = 1, .most = INT32_MAX},
+     .otherwise = "8 times the rows' width", .least = 1, .most = INT32_MAX, .sweeps = true},
     {"k", FIELD(k), COUNT, "N", TRAIN, "active latents in a row, on average for all but topk",
-     .otherwise = "32; gated and relu have none", .least = 1},
+     .otherwise = "32; gated and relu have none", .least = 1, .sweeps = true},
     {"l1", FIELD(l1), NUMBER, "X", TRAIN,
      "the weight of the sparsity penalty; for jumprelu with --k, where it starts",
-     .otherwise = "2 for gated and relu, 1 for jumprelu"},
+     .otherwise = "2 for gated and relu, 1 for jumprelu", .sweeps = true},
     {"bandwidth", FIELD(bandwidth), NUMBER, "X", TRAIN,
-     "jumprelu's thresholds learn from a window so wide", .otherwise = "0.05"},
+     "jumprelu's thresholds learn from a window so wide", .otherwise = "0.05", .sweeps = true},
     {"skip", FIELD(skip), FLAG, "", TRAIN, "give a transcoder a linear path around its latents",
      .otherwise = "none"},
     {"aux-weight", FIELD(aux_weight), NUMBER, "X", TRAIN,
-     "the weight of AuxK, which revives dead latents; 0 turns it off", .otherwise = "0.03125"},
+     "the weight of AuxK, which revives dead latents; 0 turns it off", .otherwise = "0.03125",
+     .sweeps = true},
     {"dead-after", FIELD(dead_after), COUNT, "ROWS", TRAIN,
      "a latent that is silent for so long is dead",
-     .otherwise = "a tenth of the run, at most 10M", .least = 1},
+     .otherwise = "a tenth of the run, at most 10M", .least = 1, .sweeps = true},
     {"model-name", FIELD(model_name), TEXT, "NAME", TRAIN, "the language model, for cfg.json",
      .otherwise = "from the data's metadata"},
     {"hook-name", FIELD(hook_name), TEXT, "NAME", TRAIN, "the hook, for cfg.json",
@@ -55,15 +61,16 @@ const option options[] = {
     {"batch", FIELD(batch), COUNT, "ROWS", TRAIN, "rows in a step", .initial = "1024",
      .least = 1, .most = INT32_MAX},
     {"lr", FIELD(lr), NUMBER, "X", TRAIN, "the learning rate",
-     .otherwise = "2e-4 * sqrt(16384 / latents), and more in a short run"},
+     .otherwise = "2e-4 * sqrt(16384 / latents), and more in a short run", .sweeps = true},
     {"warmup", FIELD(warmup), COUNT, "STEPS", TRAIN, "the rate rises over these; 0 turns it off",
-     .otherwise = "a twentieth of the run, at most 1000"},
+     .otherwise = "a twentieth of the run, at most 1000", .sweeps = true},
     {"decay", FIELD(decay), NUMBER, "FRACTION", TRAIN,
-     "it falls over this last part of the run; 0 turns it off", .initial = "0.2", .most = 1},
+     "it falls over this last part of the run; 0 turns it off", .initial = "0.2", .most = 1,
+     .sweeps = true},
     {"adam-eps", FIELD(adam_eps), NUMBER, "X", TRAIN, "Adam's epsilon", .initial = "1e-8",
-     .least = 1e-30},
+     .least = 1e-30, .sweeps = true},
     {"clip", FIELD(clip), NUMBER, "NORM", TRAIN, "the largest gradient norm; 0 turns it off",
-     .initial = "0"},
+     .initial = "0", .sweeps = true},
     {"seed", FIELD(seed), COUNT, "N", TRAIN | DEMO, "decides the first weights and the rows' order",
      .initial = "0"},
 
@@ -109,7 +116,8 @@ const option options[] = {
 /* clang-format on */
 
 static void print_option(const option *o, int command) {
-    printf("  --%s%s%s\n        %s ", o->name, o->kind == FLAG ? "" : " ", o->operand, o->help);
+    printf("  --%s%s%s%s\n        %s ", o->name, o->kind == FLAG ? "" : " ", o->operand,
+           o->sweeps ? "[,...]" : "", o->help);
     if (o->required_by & command)
         printf("(required)\n");
     else

@@ -14,12 +14,23 @@ typedef struct {
     int count;
 } path_list;
 
+typedef struct option option;
+
+/* The values of an option that a sweep goes through. */
+typedef struct {
+    const option *option;
+    const char *values; /* strings, one after another */
+    int count;
+} value_list;
+
+enum { MOST_LISTS = 8 };
+
 /* Each option's value. Text that was not given is NULL. */
 typedef struct {
     path_list data;
     const char *out, *sae, *arch, *device, *precision, *normalize;
     const char *key, *dtype, *model_name, *hook_name;
-    const char *format;
+    const char *format, *init;
     int64_t latents, k, batch, seed, steps, tokens, epochs, warmup, dead_after;
     int64_t threads, buffer, holdout, width;
     double lr, decay, adam_eps, clip, aux_weight, drop_outliers;
@@ -30,6 +41,9 @@ typedef struct {
     int64_t target_width;
     double l1, bandwidth;
     bool skip;
+    /* The options that were given a list. Their fields above hold its last value. */
+    value_list lists[MOST_LISTS];
+    int list_count;
 } settings;
 
 /* One bit for each subcommand. */
@@ -44,7 +58,7 @@ typedef enum {
     NUMBER  /* double */
 } option_kind;
 
-typedef struct {
+struct option {
     const char *name; /* without its dashes; NULL ends the table */
     size_t offset;    /* in `settings` */
     option_kind kind;
@@ -56,13 +70,18 @@ typedef struct {
     const char *otherwise; /* or the default in words */
     int required_by;
     double least, most; /* a `most` of 0 is no limit */
-} option;
+    bool sweeps;        /* takes a list, as it has no bearing on the batches */
+};
 
 extern const option options[];
 
 /* Reads the words after the subcommand, and may change them. If they are wrong, it says why and
    returns false. */
 bool parse_options(const char *command_name, int command, int argc, char **argv, settings *s);
+/* Sets one option from its text. If that is wrong, it says why and returns false. */
+bool set_option(settings *s, const option *o, const char *text);
+/* A list's value at `index`, as it was typed. */
+const char *listed_value(const value_list *list, int index);
 /* Lists a subcommand's options with their defaults. */
 void print_options(int command);
 

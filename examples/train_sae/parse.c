@@ -52,7 +52,7 @@ static bool check_range(const option *o, double value, const char *text) {
     return false;
 }
 
-static bool set_value(settings *s, const option *o, const char *text) {
+bool set_option(settings *s, const option *o, const char *text) {
     void *field = field_of(s, o);
     const char *wanted = o->operand;
     if (o->kind == COUNT) {
@@ -69,6 +69,39 @@ static bool set_value(settings *s, const option *o, const char *text) {
     return false;
 }
 
+const char *listed_value(const value_list *list, int index) {
+    const char *value = list->values;
+    for (int i = 0; i < index; i++) value += strlen(value) + 1;
+    return value;
+}
+
+/* Of an option that is given twice, the later counts. */
+static void forget_list(settings *s, const option *o) {
+    int kept = 0;
+    for (int i = 0; i < s->list_count; i++)
+        if (s->lists[i].option != o) s->lists[kept++] = s->lists[i];
+    s->list_count = kept;
+}
+
+/* Splits `text` at its commas, in place, and checks each value. */
+static bool set_list(settings *s, const option *o, char *text) {
+    if (s->list_count == MOST_LISTS) {
+        complain("a sweep has at most %d lists", MOST_LISTS);
+        return false;
+    }
+    value_list *list = &s->lists[s->list_count++];
+    *list = (value_list){.option = o, .values = text};
+    for (const char *value; (value = strsep(&text, ",")); list->count++) {
+        if (!set_option(s, o, value)) return false;
+        for (int i = 0; i < list->count; i++)
+            if (strcmp(listed_value(list, i), value) == 0) {
+                complain("--%s lists %s twice", o->name, value);
+                return false;
+            }
+    }
+    return true;
+}
+
 /* Other subcommands build on the defaults of `train`. */
 static void set_defaults(settings *s, int command) {
     *s = (settings){.out = NULL};
@@ -76,7 +109,7 @@ static void set_defaults(settings *s, int command) {
         for (const option *o = options; o->name; o++) {
             if (!(o->commands & (pass == 0 ? TRAIN : command))) continue;
             if (o->initial)
-                set_value(s, o, o->initial);
+                set_option(s, o, o->initial);
             else if (o->kind == COUNT)
                 *(int64_t *)field_of(s, o) = UNSET;
             else if (o->kind == NUMBER)
@@ -110,7 +143,9 @@ static int take_operands(settings *s, const option *o, char **words, int availab
         complain("--%s needs a value: --%s %s", o->name, o->name, o->operand);
         return -1;
     }
-    if (o->kind != PATHS) return set_value(s, o, words[0]) ? 1 : -1;
+    forget_list(s, o);
+    if (o->sweeps && strchr(words[0], ',')) return set_list(s, o, words[0]) ? 1 : -1;
+    if (o->kind != PATHS) return set_option(s, o, words[0]) ? 1 : -1;
     path_list *list = field_of(s, o);
     if (list->count > 0) {
         complain("--%s is given twice; list all the paths after one", o->name);

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The first MODEL_FILES are written at the end of a run, and the others from its start. */
@@ -20,8 +21,22 @@ static bool locate(saet_ctx *c, const settings *s, const char *name, char path[P
     return s->out && saet_ok(c);
 }
 
+static bool same_folder(const char *a, const char *b) {
+    struct stat one, other;
+    return a && b && stat(a, &one) == 0 && stat(b, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
 void guard_earlier_run(saet_ctx *c, const settings *s) {
+    if (same_folder(s->init, s->out))
+        saet_fail(
+            c, SAET_ERROR_ARGUMENT,
+            "%s holds the model of --init, which a failed run would lose; choose another --out",
+            s->out);
     char path[PATH_MAX];
+    if (locate(c, s, "sae.safetensors", path) && access(path, F_OK) == 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s holds a model in another format; choose another --out", s->out);
     for (int i = 0; i < RUN_FILES && locate(c, s, run_files[i], path); i++)
         if (!s->overwrite && access(path, F_OK) == 0)
             saet_fail(c, SAET_ERROR_ARGUMENT,

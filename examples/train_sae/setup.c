@@ -43,16 +43,29 @@ saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, s
     return loader;
 }
 
-saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
-                    const saet_tensor *rows) {
+/* `how` says where the data is. */
+static saet_sae *model_on(saet_ctx *c, const settings *s, saet_sae_options how) {
     const saet_arch *arch = chosen_arch(c, s);
     arch_settings chosen = chosen_settings(c, s, arch);
-    saet_sae *sae =
-        saet_sae_new(c, SAET_SAE(.arch = arch, .latents = s->latents, .settings = chosen.list,
-                                 .seed = (uint64_t)s->seed, .loader = loader, .rows = rows));
+    how.arch = arch;
+    how.latents = s->latents;
+    how.settings = chosen.list;
+    how.seed = (uint64_t)s->seed;
+    how.init = s->init;
+    saet_sae *sae = saet_sae_new(c, &how);
     if (s->model_name) saet_sae_set_metadata(c, sae, "model_name", s->model_name);
     if (s->hook_name) saet_sae_set_metadata(c, sae, "hook_name", s->hook_name);
     return sae;
+}
+
+saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
+                    const saet_tensor *rows) {
+    return model_on(c, s, *SAET_SAE(.loader = loader, .rows = rows));
+}
+
+saet_sae *new_model_beside(saet_ctx *c, const settings *s, saet_ctx *loader_ctx,
+                           const saet_loader *loader) {
+    return model_on(c, s, *SAET_SAE(.loader = loader, .loader_ctx = loader_ctx));
 }
 
 static saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {

@@ -1,0 +1,13 @@
+/* --init: what a run takes from the saved model that it starts from. */
+#ifndef TRAIN_SAE_INIT_H
+#define TRAIN_SAE_INIT_H
+
+#include "options.h"
+
+#include <saetape/sae.h>
+
+/* Fills in --arch and --skip if they were left out. Returns the model of --init, or NULL: it is
+   read this early so that a bad one is refused before any wait for data. */
+saet_sae *settle_architecture(saet_ctx *c, settings *s);
+
+#endif

@@ -1,0 +1,82 @@
+#include "training_data.h"
+
+#include "commands.h"
+#include "output.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { MOST_HELD_OUT = 32768, LATENTS_PER_DIMENSION = 8 };
+
+static bool reads_a_pipe(const settings *s) {
+    const char *path = s->data.paths[0];
+    struct stat info;
+    return strcmp(path, "-") == 0 || (stat(path, &info) == 0 && S_ISFIFO(info.st_mode));
+}
+
+static int64_t rows_in(saet_ctx *c, int64_t count, int64_t rows_each) {
+    int64_t rows;
+    if (!__builtin_mul_overflow(count, rows_each, &rows)) return rows;
+    saet_fail(c, SAET_ERROR_ARGUMENT, "the run is too long to count its rows");
+    return 0;
+}
+
+/* Leaves the length in --epochs, or else in --tokens. */
+static void settle_length(saet_ctx *c, settings *s) {
+    int stated = (s->steps != UNSET) + (s->tokens != UNSET) + (s->epochs != UNSET);
+    if (stated > 1)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "give only one of --steps, --tokens and --epochs");
+    if (stated == 0) s->epochs = 1;
+    if (s->steps != UNSET) s->tokens = rows_in(c, s->steps, s->batch);
+    if (!reads_a_pipe(s)) return;
+    if (s->tokens == UNSET)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "a pipe needs a stated length: give --tokens or --steps");
+    /* The loader cannot tell how long a pipe is, so its share is worked out here. */
+    if (s->holdout == UNSET)
+        s->holdout = s->tokens / 20 < MOST_HELD_OUT ? s->tokens / 20 : MOST_HELD_OUT;
+}
+
+saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s, saet_sae *saved) {
+    settle_length(c, s);
+    saet_loader_options how = {.device = device,
+                               .seed = (uint64_t)s->seed,
+                               .epochs = s->epochs == UNSET ? 0 : s->epochs,
+                               .in_order = s->no_shuffle,
+                               .buffer = s->buffer == UNSET ? 0 : s->buffer,
+                               .holdout = s->holdout == UNSET ? SAET_HOLDOUT_AUTO : s->holdout};
+    saet_loader *loader = open_data(c, s, strcmp(s->normalize, "none") == 0 ? 1 : 0, how);
+    s->holdout = saet_loader_held_out_rows(c, loader);
+    if (s->latents == UNSET) s->latents = LATENTS_PER_DIMENSION * saet_loader_width(c, loader, 0);
+    if (s->tokens == UNSET) s->tokens = rows_in(c, s->epochs, saet_loader_rows(c, loader));
+    s->steps = s->tokens / s->batch + (s->tokens % s->batch > 0);
+
+    const char *warning = saved ? saet_sae_data_warning(c, saved, loader) : NULL;
+    if (warning) say("warning: %s", warning);
+    saet_sae_free(c, saved);
+    return loader;
+}
+
+training_batch next_batch(saet_ctx *c, const settings *s, saet_loader *loader) {
+    training_batch batch = {.rows = {saet_loader_next(c, loader)}};
+    say_warnings(c, loader);
+    if (saet_is_none(batch.rows[0])) return batch;
+    if (s->target.count > 0) batch.rows[1] = saet_loader_batch(c, loader, 1);
+    batch.count = saet_dim(c, batch.rows[0], 0);
+    return batch;
+}
+
+/* A producer that is asked for as many rows as the trainer leaves it short by the held-out rows and
+   the outliers. Anything shorter means that the producer failed. */
+void check_pipe_length(saet_ctx *c, const settings *s, int64_t rows) {
+    if (rows >= s->tokens || !saet_ok(c) || !reads_a_pipe(s)) return;
+    int64_t outliers_at_most = s->drop_outliers > 0 ? s->tokens / 20 : 0;
+    if (s->tokens - rows <= s->holdout + outliers_at_most + s->batch)
+        say("warning: the pipe ended after %" PRId64 " of %" PRId64 " training rows", rows,
+            s->tokens);
+    else
+        saet_fail(c, SAET_ERROR_IO,
+                  "the pipe ended after %" PRId64 " of %" PRId64
+                  " training rows; the model so far is in %s",
+                  rows, s->tokens, s->out);
+}

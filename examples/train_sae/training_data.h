@@ -1,0 +1,24 @@
+/* The rows of a training run or a sweep: how many there are to be, and their batches. */
+#ifndef TRAIN_SAE_TRAINING_DATA_H
+#define TRAIN_SAE_TRAINING_DATA_H
+
+#include "options.h"
+
+#include <saetape/sae.h>
+
+/* Opens --data, and fills in the run's length and what else depends on the data. The model of
+   --init, which may be NULL, is compared with the data and then freed. */
+saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s, saet_sae *saved);
+
+enum { MOST_STREAMS = 2 };
+
+typedef struct {
+    saet_tensor rows[MOST_STREAMS]; /* the input, and the target or null */
+    int64_t count;                  /* 0 at the end of the data */
+} training_batch;
+
+training_batch next_batch(saet_ctx *c, const settings *s, saet_loader *loader);
+/* After training on so many rows: an error if a pipe's producer must have failed. */
+void check_pipe_length(saet_ctx *c, const settings *s, int64_t rows);
+
+#endif
