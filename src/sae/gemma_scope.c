@@ -1,8 +1,6 @@
 /* Gemma Scope's params.npz: a JumpReLU model with no config, that does not subtract b_dec. */
 #include "sae/saved.h"
 
-#include <string.h>
-
 static saet_shape matrix_shape(saet_ctx *c, const saved_model *saved, const char *name) {
     saet_shape shape = saet_file_shape(c, saved->weights, name);
     if (shape.rank != 2)
@@ -11,10 +9,6 @@ static saet_shape matrix_shape(saet_ctx *c, const saved_model *saved, const char
 }
 
 void saet_restate_gemma_scope(saet_ctx *c, saved_model *saved) {
-    const char *suffix = strrchr(saved->weights_path, '.');
-    if (!suffix || strcmp(suffix, ".npz") != 0)
-        saet_fail(c, SAET_ERROR_INPUT, "%s is neither a model's folder nor a Gemma Scope .npz file",
-                  saved->weights_path);
     saet_shape encoder = matrix_shape(c, saved, "W_enc"), decoder = matrix_shape(c, saved, "W_dec");
     /* Only a difference in width gives a transcoder away. */
     const char *name = decoder.dims[1] == encoder.dims[0] ? "jumprelu" : "jumprelu_transcoder";

@@ -46,6 +46,9 @@ saved_model saet_saved_open(saet_ctx *c, const char *path) {
     saved_model saved = {.config = NULL};
     void (*restate)(saet_ctx *, saved_model *) = saet_restate_gemma_scope;
     if (is_file(path)) {
+        const char *suffix = strrchr(path, '.');
+        if (!suffix || strcmp(suffix, ".npz") != 0)
+            saet_fail(c, SAET_ERROR_INPUT, "%s is neither a model's folder nor a .npz file", path);
         open_archive(c, &saved, copy_of(c, path));
     } else if (!holds(c, path, "cfg.json") && holds(c, path, "params.npz")) {
         open_archive(c, &saved, saet_sae_path(c, path, "params.npz"));

@@ -38,6 +38,8 @@ static const struct {
     {TRAIN "--data wide.npy --latents 2B", 1, "out of memory on cpu: the model needs"},
     {TRAIN "--data a.npy --out a.npy/run", 1, "cannot make the folder a.npy"},
     {"train_sae eval --sae nowhere --data a.npy", 2, "nowhere/cfg.json"},
+    {"train_sae eval --sae a.npy --data a.npy", 2, "neither a model's folder nor a .npz file"},
+    {TRAIN "--data a.npy --init nowhere", 2, "nowhere/cfg.json"},
     {"train_sae --version >/dev/full", 1, "cannot write the result"},
 };
 
