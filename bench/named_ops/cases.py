@@ -57,7 +57,8 @@ def _gather_problem(ids: Callable[[torch.device], torch.Tensor], device: torch.d
 def _index_add_problem(
     ids: Callable[[torch.device], torch.Tensor], device: torch.device
 ) -> Problem:
-    dst, src = (_normal(device, rows, WIDTH, grad=True) for rows in (TABLE_ROWS, IDS))
+    """dst is a constant on both sides, since its gradient is only the cotangent itself."""
+    dst, src = _normal(device, TABLE_ROWS, WIDTH), _normal(device, IDS, WIDTH, grad=True)
     return Problem([dst, ids(device), src], [_normal(device, TABLE_ROWS, WIDTH)])
 
 

@@ -179,7 +179,7 @@ const char *start_gpu(device *d, int index) {
     state->compute_capability = 10 * about.major + about.minor;
     cudaFuncAttributes built;
     if (const char *cause = cause_of(cudaFuncGetAttributes(&built, lower_flag))) return cause;
-    state->launches_early = built.ptxVersion >= 90 && !getenv("T_NOPDL");
+    state->launches_early = built.ptxVersion >= 90;
     int lowest_priority, highest_priority;
     cudaDeviceGetStreamPriorityRange(&lowest_priority, &highest_priority);
     cudaStreamCreateWithPriority(&state->side_stream, cudaStreamNonBlocking, highest_priority);

@@ -26,8 +26,8 @@ struct encoder {
     int64_t first_row;
     float *best; /* [KEPT][latent_tiles][rows][GROUPS_PER_TILE] */
 
-    DEVICE_INLINE float &kept(int rank, int row, int group) const {
-        return best[(((int64_t)rank * latent_tiles + group / GROUPS_PER_TILE) * rows + row) *
+    DEVICE_INLINE float &kept(unsigned rank, unsigned row, unsigned group) const {
+        return best[((int64_t)(rank * latent_tiles + group / GROUPS_PER_TILE) * rows + row) *
                         GROUPS_PER_TILE +
                     group % GROUPS_PER_TILE];
     }
@@ -190,18 +190,27 @@ __global__ void __launch_bounds__(2 * WARPGROUP + WARP, 1)
 
 /* Appends a group's 64 pre-activations. Four threads share each. */
 DEVICE_INLINE void compute_group(const encoder &e, int row, int group, candidate<uint32_t> *to) {
-    constexpr int SHARERS = 4;
+    constexpr int SHARERS = 4, IN_FLIGHT = 8;
+    int vectors = e.depth / 8;
     BLOCK_STRIDE (task, GROUP * SHARERS) {
         int latent = latent_of(group, (int)task / SHARERS);
         auto *x = reinterpret_cast<const stored<bf16, 8> *>(e.x + (int64_t)row * e.depth);
         auto *weight = reinterpret_cast<const stored<bf16, 8> *>(
             e.weight + (int64_t)min(latent, e.latents - 1) * e.depth);
         float z = 0;
-#pragma unroll 4
-        for (int i = task % SHARERS; i < e.depth / 8; i += SHARERS) {
-            stored<bf16, 8> xs = x[i], ws = weight[i];
+        for (int first = task % SHARERS; first < vectors; first += IN_FLIGHT * SHARERS) {
+            stored<bf16, 8> ws[IN_FLIGHT];
 #pragma unroll
-            for (int j = 0; j < 8; j++) z += widened<bf16>(xs, j) * widened<bf16>(ws, j);
+            for (int i = 0; i < IN_FLIGHT; i++)
+                ws[i] = weight[min(first + i * SHARERS, vectors - 1)];
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++) {
+                stored<bf16, 8> xs = x[min(first + i * SHARERS, vectors - 1)];
+                float part = 0;
+#pragma unroll
+                for (int j = 0; j < 8; j++) part += widened<bf16>(xs, j) * widened<bf16>(ws[i], j);
+                z += first + i * SHARERS < vectors ? part : 0;
+            }
         }
         for (int distance : {1, 2}) z += __shfl_xor_sync(ALL_LANES, z, distance);
         z += e.bias_of(latent);
@@ -212,7 +221,7 @@ DEVICE_INLINE void compute_group(const encoder &e, int row, int group, candidate
 }
 
 /* A block takes a row. */
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 4)
     select_from_groups(PARAMETER encoder e, PARAMETER topk_outputs out) {
     follow_previous_kernel();
     constexpr int MOST_LISTED = 512 - GROUP, MOST_DOUBTFUL = 64;

@@ -16,7 +16,9 @@ __global__ void gather_rows(const Word *table, int64_t rows, const void *ids, sa
     FOR_QUAD (j)
         if (j < at.count) words[j] = table[id * tiles.width + at[j]];
     FOR_QUAD (j)
-        if (j < at.count) out[i * tiles.width + at[j]] = words[j];
+        if (j < at.count)
+            __stcs(&out[i * tiles.width + at[j]],
+                   words[j]); /* as a stream, so that the table stays cached */
 }
 
 template <typename Word>

@@ -36,7 +36,8 @@ class on_device {
         cudaSetDevice(index);
     }
     ~on_device() {
-        cudaError_t error = cudaGetLastError();
+        /* With no context to tell, leave an earlier launch's error for the op around this. */
+        cudaError_t error = c_ || !had_error_ ? cudaGetLastError() : cudaSuccess;
         if (c_ && error != cudaSuccess) saet_device_succeeded(c_, d_, cudaGetErrorString(error));
         if (before_ >= 0) cudaSetDevice(before_);
     }
@@ -45,6 +46,7 @@ class on_device {
     const device *d_ = nullptr;
     saet_ctx *c_ = nullptr;
     int before_ = -1;
+    bool had_error_ = cudaPeekAtLastError() != cudaSuccess;
 };
 
 inline cudaStream_t stream_of(const device *d) {

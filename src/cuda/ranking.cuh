@@ -23,13 +23,28 @@ struct topk_outputs {
 /* The k-th highest of the block's keys, or a lower key that only k of them reach. */
 template <typename key>
 DEVICE_INLINE key floor_of_block(key own, int k) {
-    key floor = 0;
-    for (key bit = key{1} << (8 * sizeof(key) - 1); bit; bit >>= 1) {
-        int reached = __syncthreads_count(own >= (floor | bit));
-        if (reached >= k) floor |= bit;
-        if (reached == k) break;
+    __shared__ __align__(16) key all[BLOCK];
+    __shared__ key found;
+    BLOCK_STRIDE (i, BLOCK) all[i] = i == threadIdx.x ? own : 0;
+    __syncthreads();
+    if (threadIdx.x < WARP) {
+        auto keys = reinterpret_cast<const pack<key, BLOCK / WARP> *>(all)[threadIdx.x];
+        key floor = 0;
+        for (key bit = key{1} << (8 * sizeof(key) - 1); bit; bit >>= 1) {
+            int reached = 0;
+            for (key each : keys.at) reached += each >= (floor | bit);
+#if __CUDA_ARCH__ >= 800
+            reached = __reduce_add_sync(ALL_LANES, reached);
+#else
+            reached = warp_sum(reached);
+#endif
+            if (reached >= k) floor |= bit;
+            if (reached == k) break;
+        }
+        if (threadIdx.x == 0) found = floor;
     }
-    return floor;
+    __syncthreads();
+    return found;
 }
 
 /* A bitonic sort in which every comparison points the same way, so any length will do. */

@@ -3,6 +3,34 @@
 
 namespace {
 
+/* A row with many entries takes long, and must not be the last to start. Such a row is listed at
+   the first run that starts among its entries. Returns that run, or -1. */
+DEVICE_INLINE int64_t run_that_lists(const planned_term &t, int64_t row) {
+    constexpr int MANY = 16;
+    row_entries e = entries_of_row(&t, row);
+    return e.last - e.first >= MANY && e.runs_from < e.last ? e.runs_from >> t.run_shift : -1;
+}
+
+/* The listed rows of one term get slots of their own, before all rows. */
+struct row_order {
+    int term = -1;
+    int64_t early_slots = 0, slots;
+
+    explicit row_order(const row_sum &sum) {
+        for (int i = 0; i < sum.count; i++)
+            if (sum.terms[i].runs > early_slots) term = i, early_slots = sum.terms[i].runs;
+        slots = early_slots + sum.rows;
+    }
+
+    /* -1 if the slot has no row. */
+    DEVICE_INLINE int64_t row_in(const row_sum &sum, int64_t slot) const {
+        if (slot < early_slots) return sum.terms[term].busy_rows[slot];
+        return term >= 0 && run_that_lists(sum.terms[term], slot - early_slots) >= 0
+                   ? -1
+                   : slot - early_slots;
+    }
+};
+
 /* A block looks up one run's entries, and sums the run if it has a single id. */
 template <typename real, bool aligned>
 __global__ void __launch_bounds__(4 * WARP, 4)
@@ -13,6 +41,12 @@ __global__ void __launch_bounds__(4 * WARP, 4)
             last = min_i64(first + ((int64_t)1 << t.run_shift), plan.sort.count);
     bool whole = run_is_whole(&plan, first);
     BLOCK_STRIDE (i, last - first) t.entries[first + i] = look_up_entry(&plan, first + i);
+    if (threadIdx.x == 0) {
+        bool is_good = first < plan.sort.starts[plan.sort.limit];
+        int64_t id =
+            is_good ? load_integer(plan.ids.data, plan.ids.dtype, plan.sort.order[first]) : -1;
+        t.busy_rows[run] = is_good && run_that_lists(t, id) == run ? id : -1;
+    }
     if (!whole) return;
     __syncthreads();
     for (int64_t index = threadIdx.x / WARP; index < cut.count; index += blockDim.x / WARP) {
@@ -28,10 +62,12 @@ __global__ void __launch_bounds__(4 * WARP, 4)
 
 template <typename real, bool aligned>
 __global__ void __launch_bounds__(WARP, 16)
-    write_sum(PARAMETER row_sum sum, stretches<real> cut, void *dst, saet_dtype dtype) {
+    write_sum(PARAMETER row_sum sum, row_order order, stretches<real> cut, void *dst,
+              saet_dtype dtype) {
     follow_previous_kernel();
-    for (int64_t task = blockIdx.x; task < sum.rows * cut.count; task += gridDim.x) {
-        int64_t row = task / cut.count;
+    for (int64_t task = blockIdx.x; task < order.slots * cut.count; task += gridDim.x) {
+        int64_t row = order.row_in(sum, task / cut.count);
+        if (row < 0) continue;
         span<aligned> at(cut, task % cut.count);
         stretch<real> total = build_stretch<real>(sum, row, at);
         with_stored_type<real>(dtype, [&](auto type) {
@@ -101,7 +137,7 @@ __global__ void write_scalar_sum(PARAMETER row_sum sum, void *dst, saet_dtype dt
 
 void saet_cuda_plan_term(saet_ctx *c, device *d, const term_plan *plan) {
     on_device current(d, c);
-    int64_t runs = divide_up(plan->sort.count, (int64_t)1 << plan->term.run_shift);
+    int64_t runs = plan->term.runs;
     with_real_and_alignment(plan->real,
                             plan->width % QUAD == 0 &&
                                 starts_aligned(plan->term.source, plan->term.source_dtype),
@@ -128,7 +164,8 @@ void saet_cuda_sum_rows(saet_ctx *c, device *d, const saet_array *dst, const row
                 launch(d, write_scalar_sum<real>, blocks_for(sum->rows, 2 * WARP), 2 * WARP, *sum,
                        dst->data, dst->dtype);
             else
-                launch(d, write_sum<real, aligned()>, blocks_for(sum->rows * cut.count, 1), WARP,
-                       *sum, cut, dst->data, dst->dtype);
+                launch(d, write_sum<real, aligned()>,
+                       blocks_for(row_order(*sum).slots * cut.count, 1), WARP, *sum,
+                       row_order(*sum), cut, dst->data, dst->dtype);
         });
 }

@@ -194,7 +194,7 @@ void launch_decode(saet_call *call, const decode_job &job) {
 
     /* The backward will need the sort, whose small kernels leave most of the GPU idle. */
     side_work beside(d);
-    if (id_sort unused; job.sorts_ahead && !getenv("T_NOSIDE"))
+    if (id_sort unused; job.sorts_ahead)
         beside.run([&] {
             saet_sort_ids(call->c, call->inputs[CODES_IDS].used, job.codes.columns,
                           job.codes.site.where, &unused);

@@ -11,19 +11,6 @@ struct update_rule {
     real of[RULE_NUMBERS];
 };
 
-/* Starts moving memory into the L2 cache, which costs no registers. */
-DEVICE_INLINE void prefetch(const void *data, int bytes) {
-#if __CUDA_ARCH__ >= 900
-    uintptr_t start = (reinterpret_cast<uintptr_t>(data) + 15) & ~uintptr_t{15};
-    int whole = (bytes - (int)(start - reinterpret_cast<uintptr_t>(data))) & ~15;
-    if (threadIdx.x % WARP == 0 && whole > 0)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(whole));
-#else
-    for (int byte = threadIdx.x % WARP * 64; byte < bytes; byte += WARP * 64)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char *>(data) + byte));
-#endif
-}
-
 /* Weights and moments pass through the cache as a stream, so that the gradient's sources stay. */
 template <typename real, bool aligned>
 DEVICE_INLINE pack<real> stream_in(const real *line, columns<aligned, int> at) {
@@ -115,8 +102,6 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP, 1)
     unsigned task = blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
     weight_stretch<real, aligned> own(job, task / (unsigned)cut.count,
                                       span<aligned>(cut, task % (unsigned)cut.count));
-    for (void *array : {job.weights, job.first, job.second})
-        if (array) prefetch(own.in(array), own.at.length * (int)sizeof(real));
     bool frozen = *job.fault_flag;
     own.g = build_stretch<real>(job.gradient, own.row, own.at);
     if (frozen) return;

@@ -41,7 +41,7 @@ CPU_FUNCTION(plan_term, saet_ctx *c, const term_plan *plan) {
     const planned_term *t = &plan->term;
     int64_t length = (int64_t)1 << t->run_shift, count = plan->sort.count;
     PARALLEL_FOR_UNEVEN(c, count * plan->width, 8)
-    for (int64_t run = 0; run < divide_up(count, length); run++) {
+    for (int64_t run = 0; run < t->runs; run++) {
         int64_t first = run * length, last = min_i64(first + length, count);
         for (int64_t i = first; i < last; i++) t->entries[i] = look_up_entry(plan, i);
         if (!run_is_whole(plan, first)) continue;

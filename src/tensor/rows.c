@@ -50,6 +50,9 @@ static void plan_entries(saet_ctx *c, const term *t, const row_sum *sum, const c
     planned->start = t->start;
     planned->stop = t->stop;
     planned->run_shift = run_shift_for(plan.sort.count);
+    planned->runs = divide_up(plan.sort.count, (int64_t)1 << planned->run_shift);
+    if (d->tag != SAET_CPU)
+        planned->busy_rows = saet_temporary_memory(c, d->tag, planned->runs, sizeof(int64_t));
     planned->entries = saet_temporary_memory(c, d->tag, plan.sort.count, sizeof(sorted_entry));
     planned->run_sums =
         saet_temporary_memory(c, d->tag, (plan.sort.count >> planned->run_shift) * sum->width,

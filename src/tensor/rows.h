@@ -43,6 +43,9 @@ typedef struct {
     void *run_sums; /* [entries / run length, width], in the sum's real dtype */
     int run_shift;  /* the logarithm of the run length */
     int64_t start, stop;
+    int64_t runs;
+    int64_t
+        *busy_rows; /* a GPU's: for each run, a row with many entries that starts there, or -1 */
 } planned_term;
 
 struct row_sum {
