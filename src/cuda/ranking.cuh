@@ -20,7 +20,7 @@ struct topk_outputs {
     saet_array values, ids; /* bool ids are a mask */
 };
 
-/* The k-th highest of the block's keys, or a lower key that only k of them reach. */
+/* The k-th highest of the block's keys. Unless k is 1, it may be a lower key that only k reach. */
 template <typename key>
 DEVICE_INLINE key floor_of_block(key own, int k) {
     __shared__ __align__(16) key all[BLOCK];
@@ -39,7 +39,7 @@ DEVICE_INLINE key floor_of_block(key own, int k) {
             reached = warp_sum(reached);
 #endif
             if (reached >= k) floor |= bit;
-            if (reached == k) break;
+            if (reached == k && k > 1) break;
         }
         if (threadIdx.x == 0) found = floor;
     }

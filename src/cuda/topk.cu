@@ -28,15 +28,16 @@ DEVICE_INLINE int collect_above_floor(const keyed_row<T> &row, int k, candidate<
             first = own_round < rounds_at_once
                         ? own_round * BLOCK + shares[threadIdx.x % share_count]
                         : row.loads();
-    bool overflowed = false;
-    for (int64_t index = first; index < row.loads() && !overflowed; index += step) {
+    /* For k = 1 the floor is the maximum, and a thread's later finds would only lose the tie. */
+    bool is_done = false;
+    for (int64_t index = first; index < row.loads() && !is_done; index += step) {
         auto keys = row.keys(index);
 #pragma unroll
         for (int i = 0; i < row.PER_LOAD; i++) {
-            if (keys.at[i] < floor) continue;
+            if (keys.at[i] < floor || is_done) continue;
             int place = atomicAdd(&count, 1);
-            overflowed = place >= MOST_CANDIDATES;
-            if (!overflowed) list[place] = {keys.at[i], index * row.PER_LOAD + i};
+            is_done = k == 1 || place >= MOST_CANDIDATES;
+            if (place < MOST_CANDIDATES) list[place] = {keys.at[i], index * row.PER_LOAD + i};
         }
     }
     __syncthreads();

@@ -105,6 +105,14 @@ int main(int argc, char **argv) {
     if (!realpath("/proc/self/exe", program_folder)) return 1;
     dirname(program_folder);
 
+    const char *split = getenv("SAETAPE_TEST_SHARD"), *slash = split ? strchr(split, '/') : NULL;
+    long shard = slash ? strtol(split, NULL, 10) : 0,
+         shards = slash ? strtol(slash + 1, NULL, 10) : 1, number = 0;
+    if (shard < 0 || shard >= shards) {
+        fprintf(stderr, "SAETAPE_TEST_SHARD must be I/N, with I from 0 to N - 1\n");
+        return 2;
+    }
+
     SRunner *runner = srunner_create(NULL);
     Suite *suite = NULL;
     const char *suite_name = "";
@@ -120,7 +128,8 @@ int main(int argc, char **argv) {
         TCase *test = tcase_create((*r->test)->name);
         tcase_add_checked_fixture(test, set_up, tear_down);
         tcase_set_timeout(test, TIMEOUT_SECONDS);
-        tcase_add_loop_test(test, *r->test, 0, r->loops());
+        for (int i = 0; i < r->loops(); i++)
+            if (number++ % shards == shard) tcase_add_loop_test(test, *r->test, i, i + 1);
         suite_add_tcase(suite, test);
     }
     /* A forked child cannot use its parent's CUDA, and starting it afresh takes a second. */

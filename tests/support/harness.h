@@ -2,7 +2,8 @@
 
        build/saetape_tests cpu|cuda [SUITE...]       for example: cpu tensor/handles
 
-   CK_RUN_CASE=name picks one test. On the CPU each test runs in a process of its own. */
+   CK_RUN_CASE=name picks one test, and SAETAPE_TEST_SHARD=I/N every N-th from the I-th on.
+   On the CPU each test runs in a process of its own. */
 #ifndef SAETAPE_TESTS_HARNESS_H
 #define SAETAPE_TESTS_HARNESS_H
 
