@@ -14,7 +14,7 @@ void check_target(saet_ctx *c, const settings *s, const saet_arch *arch);
 bool has_setting(const saet_arch *arch, const char *name);
 
 typedef struct {
-    saet_setting list[5]; /* ends with a NULL name */
+    saet_setting list[7]; /* ends with a NULL name */
 } arch_settings;
 
 /* The settings that the options give. An error if the architecture has no use for one. */

@@ -13,6 +13,8 @@ void run_train(saet_ctx *c, saet_device device, settings *s);
 void run_sweep(saet_ctx *c, saet_device device, settings *s);
 
 void run_demo(saet_ctx *c, saet_device device, settings *s);
+/* What run_demo does for --arch curve. */
+void run_curve_demo(saet_ctx *c, saet_device device, settings *s);
 void run_eval(saet_ctx *c, saet_device device, settings *s);
 void run_encode(saet_ctx *c, saet_device device, settings *s);
 void run_export(saet_ctx *c, saet_device device, settings *s);

@@ -73,6 +73,11 @@ static void print_result(saet_ctx *c, const settings *s, planted *data, const sa
 
 void run_demo(saet_ctx *c, saet_device device, settings *s) {
     const saet_arch *arch = chosen_arch(c, s);
+    if (has_setting(arch, "harmonics")) {
+        run_curve_demo(c, device, s);
+        return;
+    }
+    if (s->k != UNSET) saet_fail(c, SAET_ERROR_ARGUMENT, "only the demo of --arch curve takes --k");
     s->latents = LATENTS;
     if (has_setting(arch, "k")) s->k = PLANTED_ACTIVE;
     s->batch = 512;

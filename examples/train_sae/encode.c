@@ -1,7 +1,9 @@
 /* train_sae encode: the codes of any number of rows, as a CSR matrix for scipy.sparse.load_npz. */
+#include "architecture.h"
 #include "commands.h"
 #include "output.h"
 
+#include <saetape/curve.h>
 #include <saetape/io.h>
 #include <saetape/ops.h>
 #include <saetape/tape.h>
@@ -42,6 +44,15 @@ static void append_rows(saet_ctx *c, csr_matrix *matrix, saet_codes codes) {
     matrix->entries += saet_count(c, values);
 }
 
+/* The array "angles" has one for each entry of "data", which leaves out amplitudes of 0. */
+static void append_curve_rows(saet_ctx *c, csr_matrix *matrix, saet_curve_codes codes) {
+    append_rows(c, matrix, codes.amplitudes);
+    saet_tensor values = saet_reshape(c, saet_codes_values(c, codes.amplitudes), SAET_SHAPE(-1));
+    saet_tensor kept = saet_nonzero(c, saet_not_equal(c, values, saet_constant(c, values, 0)), -1);
+    saet_npz_append(c, matrix->file, "angles",
+                    saet_gather(c, saet_reshape(c, codes.angles, SAET_SHAPE(-1)), kept));
+}
+
 static void finish_matrix(saet_ctx *c, const csr_matrix *matrix) {
     const int64_t shape[] = {matrix->rows, matrix->columns};
     saet_npz_append(c, matrix->file, "shape", integers(c, shape, SAET_SHAPE(2)));
@@ -71,7 +82,10 @@ void run_encode(saet_ctx *c, saet_device device, settings *s) {
         /* A transcoder's target plays no part in its codes. */
         saet_tensor rows[] = {saet_loader_next(c, loader), SAET_NONE};
         more = !saet_is_none(rows[0]);
-        if (more) append_rows(c, &matrix, saet_sae_encode(c, sae, rows));
+        if (more && has_setting(saet_sae_arch(c, sae), "harmonics"))
+            append_curve_rows(c, &matrix, saet_curve_encode(c, sae, rows));
+        else if (more)
+            append_rows(c, &matrix, saet_sae_encode(c, sae, rows));
         saet_scope_end(c, one_batch);
     }
     saet_no_grad_end(c);

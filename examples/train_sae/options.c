@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #define FIELD(name) offsetof(settings, name)
-#define ARCHITECTURES "topk, batchtopk, matryoshka, jumprelu, gated or relu"
+#define ARCHITECTURES "topk, batchtopk, matryoshka, jumprelu, gated, relu or curve"
 
 /* clang-format off */
 const option options[] = {
@@ -33,13 +33,19 @@ const option options[] = {
      .otherwise = "a random start"},
     {"latents", FIELD(latents), COUNT, "N", TRAIN, "the size of the dictionary",
      .otherwise = "8 times the rows' width", .least = 1, .most = INT32_MAX, .sweeps = true},
-    {"k", FIELD(k), COUNT, "N", TRAIN, "active latents in a row, on average for all but topk",
+    {"k", FIELD(k), COUNT, "N", TRAIN, "active latents in a row, on average for all but topk and curve",
      .otherwise = "32; gated and relu have none", .least = 1, .sweeps = true},
     {"l1", FIELD(l1), NUMBER, "X", TRAIN,
      "the weight of the sparsity penalty; for jumprelu with --k, where it starts",
      .otherwise = "2 for gated and relu, 1 for jumprelu", .sweeps = true},
     {"bandwidth", FIELD(bandwidth), NUMBER, "X", TRAIN,
      "jumprelu's thresholds learn from a window so wide", .otherwise = "0.05", .sweeps = true},
+    {"k", FIELD(k), COUNT, "N", DEMO, "for curve, how many curves a row has", .otherwise = "2",
+     .least = 1},
+    {"harmonics", FIELD(harmonics), COUNT, "N", TRAIN | DEMO,
+     "of each of curve's atoms; 1 makes ellipses", .otherwise = "3", .least = 1, .sweeps = true},
+    {"inference-sweeps", FIELD(inference_sweeps), COUNT, "N", TRAIN | DEMO,
+     "how often curve puts each pick back and picks again, once trained", .otherwise = "2"},
     {"skip", FIELD(skip), FLAG, "", TRAIN, "give a transcoder a linear path around its latents",
      .otherwise = "none"},
     {"aux-weight", FIELD(aux_weight), NUMBER, "X", TRAIN,
@@ -61,12 +67,12 @@ const option options[] = {
     {"batch", FIELD(batch), COUNT, "ROWS", TRAIN, "rows in a step", .initial = "1024",
      .least = 1, .most = INT32_MAX},
     {"lr", FIELD(lr), NUMBER, "X", TRAIN, "the learning rate",
-     .otherwise = "2e-4 * sqrt(16384 / latents), and more in a short run", .sweeps = true},
+     .otherwise = "2e-4 * sqrt(16384 / latents), and more in a short run; 0.05 for curve", .sweeps = true},
     {"warmup", FIELD(warmup), COUNT, "STEPS", TRAIN, "the rate rises over these; 0 turns it off",
-     .otherwise = "a twentieth of the run, at most 1000", .sweeps = true},
+     .otherwise = "a twentieth of the run, at most 1000; 0 for curve", .sweeps = true},
     {"decay", FIELD(decay), NUMBER, "FRACTION", TRAIN,
-     "it falls over this last part of the run; 0 turns it off", .initial = "0.2", .most = 1,
-     .sweeps = true},
+     "it falls over this last part of the run; 0 turns it off",
+     .otherwise = "0.2, and 0.5 for curve", .most = 1, .sweeps = true},
     {"adam-eps", FIELD(adam_eps), NUMBER, "X", TRAIN, "Adam's epsilon", .initial = "1e-8",
      .least = 1e-30, .sweeps = true},
     {"clip", FIELD(clip), NUMBER, "NORM", TRAIN, "the largest gradient norm; 0 turns it off",

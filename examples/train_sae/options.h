@@ -40,6 +40,7 @@ typedef struct {
     const char *target_key;
     int64_t target_width;
     double l1, bandwidth;
+    int64_t harmonics, inference_sweeps;
     bool skip;
     /* The options that were given a list. Their fields above hold its last value. */
     value_list lists[MOST_LISTS];

@@ -74,6 +74,7 @@ static saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {
     if (s->lr == UNSET) s->lr = how.lr;
     if (s->warmup == UNSET) s->warmup = how.warmup;
     if (s->dead_after == UNSET) s->dead_after = how.dead_after;
+    if (s->decay == UNSET) s->decay = how.decay;
     how.lr = s->lr;
     how.warmup = s->warmup;
     how.dead_after = s->dead_after;

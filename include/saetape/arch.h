@@ -42,6 +42,8 @@ struct saet_arch {
     /* Or NULL: another architecture, with the same tensors and inference, to name in cfg.json. */
     const char *saved_as;
     int variant; /* any number, by which functions that serve several descriptors tell them apart */
+    /* Or NULL: changes what saet_trainer_defaults gives, where the usual values do not suit. */
+    void (*adjust_training)(saet_trainer_options *options);
 };
 
 /* The model's copy of its descriptor. On error it is all zeros. */

@@ -11,6 +11,7 @@ static const saet_arch *const bundled[] = {
     &saet_jumprelu_arch,
     &saet_gated_arch,
     &saet_relu_arch,
+    &saet_curve_arch,
     &saet_topk_transcoder_arch,
     &saet_topk_skip_transcoder_arch,
     &saet_batchtopk_transcoder_arch,

@@ -10,6 +10,7 @@ extern const saet_arch saet_batchtopk_arch, saet_batchtopk_transcoder_arch,
 extern const saet_arch saet_jumprelu_arch, saet_jumprelu_transcoder_arch,
     saet_jumprelu_skip_transcoder_arch;
 extern const saet_arch saet_matryoshka_arch, saet_gated_arch, saet_relu_arch;
+extern const saet_arch saet_curve_arch;
 
 /* What Matryoshka takes from BatchTopK. Making the codes also counts their firing and moves the
    threshold. */

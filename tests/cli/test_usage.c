@@ -15,7 +15,7 @@ static const struct {
     {"train_sae tarin", 2, "unknown command tarin"},
     {"train_sae train --data a.npy", 2, "train needs --out DIR"},
     {"train_sae eval --data a.npy", 2, "eval needs --sae DIR"},
-    {"train_sae demo --k 3", 2, "unknown option --k"},
+    {"train_sae demo --latents 3", 2, "unknown option --latents"},
     {TRAIN "--data a.npy --latnets 8", 2, "unknown option --latnets"},
     {TRAIN "--data a.npy --k 2 3", 2, "unexpected word 3"},
     {TRAIN "--data a.npy --data b.npy", 2, "--data is given twice"},
