@@ -159,8 +159,10 @@ static double now_ms(void) {
 static double ms_per_step(bench *b, int64_t steps) {
     saet_wait(b->c);
     double start = now_ms();
-    for (int64_t i = 0; i < steps && saet_ok(b->c); i++)
-        saet_trainer_step(b->c, b->trainer, &b->batches[b->step++ % b->batch_count]);
+    for (int64_t i = 0; i < steps && saet_ok(b->c); i++) {
+        saet_tensor x = b->batches[b->step++ % b->batch_count];
+        saet_trainer_step(b->c, b->trainer, (saet_tensor[]){x, x}); /* x is any target too */
+    }
     saet_wait(b->c);
     return (now_ms() - start) / (double)steps;
 }
