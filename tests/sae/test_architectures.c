@@ -96,7 +96,7 @@ END_TEST
 /* The first lambda is far too small, about right, or far too large. */
 DEVICE_LOOP_TEST(jumprelu_is_steered_to_k_from_any_lambda, 3) {
     const double first_lambda[] = {0.03, 1, 30}, k[] = {2, 5, 4};
-    saet_tensor rows = saet_keep(c, saet_scale(c, planted_rows(4 * ROWS, WIDTH, 1), 0.5));
+    saet_tensor rows = saet_keep(c, saet_scale(c, planted_rows(4096, WIDTH, 1), 0.5));
     const saet_setting *settings = SAET_SETTINGS({"k", k[_i]}, {"l1", first_lambda[_i]});
     saet_sae *sae = saet_sae_new(c, SAET_SAE(.arch = saet_arch_find(c, "jumprelu"), .rows = &rows,
                                              .latents = LATENTS, .settings = settings));
