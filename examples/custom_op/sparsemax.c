@@ -55,6 +55,7 @@ const saet_op sparsemax_op = {
     .size = sizeof(saet_op),
     .name = "sparsemax",
     .shape = shape,
+    .attr_bytes = sizeof(double),
     .cpu = {SAET_F32_F64, forward, backward},
 #ifdef SPARSEMAX_CUDA
     .cuda = {SAET_F32_F64, sparsemax_cuda_forward, sparsemax_cuda_backward},
