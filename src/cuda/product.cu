@@ -8,14 +8,13 @@
 
 namespace {
 
+// clang-format off
 #define CUBLAS_FUNCTIONS(X)                                                                        \
-    X(Create)                                                                                      \
-    X(Destroy)                                                                                     \
-    X(GetStatusString)                                                                             \
-    X(Matmul) X(MatmulAlgoGetHeuristic) X(MatmulDescCreate) X(MatmulDescDestroy)                   \
-        X(MatmulDescSetAttribute) X(MatmulPreferenceCreate) X(MatmulPreferenceDestroy)             \
-            X(MatmulPreferenceSetAttribute) X(MatrixLayoutCreate) X(MatrixLayoutDestroy)           \
-                X(MatrixLayoutSetAttribute)
+    X(Create) X(Destroy) X(GetStatusString) X(Matmul) X(MatmulAlgoGetHeuristic)                    \
+    X(MatmulDescCreate) X(MatmulDescDestroy) X(MatmulDescSetAttribute)                             \
+    X(MatmulPreferenceCreate) X(MatmulPreferenceDestroy) X(MatmulPreferenceSetAttribute)           \
+    X(MatrixLayoutCreate) X(MatrixLayoutDestroy) X(MatrixLayoutSetAttribute)
+// clang-format on
 
 /* All that the choice of an algorithm depends on. It is never chosen by timing, which would make
    runs differ. cuBLAS is column-major, so it computes transpose(out) = transpose(b) * transpose(a).
