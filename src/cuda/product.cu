@@ -103,11 +103,14 @@ cudaDataType cuda_type(int64_t dtype) {
 problem problem_of(const device *d, const product &p, bool has_bias, bool adds_to_output) {
     problem wanted = {d->tag, p.m, p.n, p.k, p.batch, has_bias, adds_to_output, {}};
     const matrix *matrices[] = {&p.b, &p.a, &p.out};
+    /* A line's length counts towards the alignment, or vector loads would run past the last line.
+     */
+    const int64_t lengths[] = {p.b.transposed ? p.k : p.n, p.a.transposed ? p.m : p.k, p.n};
     for (int i = 0; i < 3; i++) {
         const matrix &m = *matrices[i];
         int64_t batch_stride = p.batch > 1 ? m.batch_stride : 0;
         auto address_bits = (int64_t) reinterpret_cast<uintptr_t>(m.data) |
-                            (m.stride | batch_stride) * element_bytes(m.dtype) | 16;
+                            (m.stride | batch_stride | lengths[i]) * element_bytes(m.dtype) | 16;
         wanted.of[i] = {m.dtype, m.transposed, m.stride, batch_stride,
                         address_bits & -address_bits};
     }
