@@ -46,7 +46,7 @@ SAET_API void saet_optim_step(saet_ctx *c, saet_optim *optim, double lr);
 
 /* The steps taken so far. */
 SAET_API int64_t saet_optim_steps(saet_ctx *c, const saet_optim *optim);
-/* Sets the steps taken, to resume. */
+/* Sets the steps taken, to resume. Every parameter then counts as having taken them all. */
 SAET_API void saet_optim_set_steps(saet_ctx *c, saet_optim *optim, int64_t steps);
 /* A parameter's first (0) or second (1) moment, to read or assign; null if it has none. The
    optimiser owns it. */

@@ -10,7 +10,8 @@
 typedef struct {
     tensor *param, *moments[2];
     saet_optim_settings settings;
-    update_job job; /* during a step */
+    int64_t missed_steps; /* before it was added, or while it was frozen */
+    update_job job;       /* during a step */
 } member;
 
 struct saet_optim {
@@ -109,6 +110,7 @@ void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
     }
     if (!failed(c)) {
         added.param = saet_retain(t);
+        added.missed_steps = o->steps;
         for (int i = 0; i < moments; i++) saet_retain(added.moments[i]);
         members[o->count++] = added;
     }
@@ -127,7 +129,9 @@ int64_t saet_optim_steps(saet_ctx *c, const saet_optim *o) {
 void saet_optim_set_steps(saet_ctx *c, saet_optim *o, int64_t steps) {
     if (steps < 0)
         saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: the steps cannot be %" PRId64, steps);
-    if (saet_object_check(c, &optim_type, o)) o->steps = steps;
+    if (!saet_object_check(c, &optim_type, o)) return;
+    o->steps = steps;
+    for (member *m = o->members; m < o->members + o->count; m++) m->missed_steps = 0;
 }
 
 saet_tensor saet_optim_moment(saet_ctx *c, const saet_optim *o, saet_tensor param, int which) {
@@ -146,7 +150,7 @@ static bool takes_part(const member *m) {
 
 static void set_rule(const saet_optim *o, member *m, double lr) {
     const saet_optim_settings *s = &m->settings;
-    double *rule = m->job.rule, t = (double)o->steps + 1;
+    double *rule = m->job.rule, t = (double)max_i64(o->steps - m->missed_steps, 0) + 1;
     bool adam = o->kind != SAET_SGD;
     lr *= s->lr_scale;
     rule[STEP_SIZE] = adam ? lr / (1 - pow(s->beta1, t)) : lr;
@@ -285,5 +289,8 @@ void saet_optim_step(saet_ctx *c, saet_optim *o, double lr) {
         saet_scope_end(c, scope);
     }
     for (member *m = o->members; m < o->members + o->count; m++) saet_drop_terms(c, m->param);
-    if (!failed(c)) o->steps++;
+    if (failed(c)) return;
+    o->steps++;
+    for (member *m = o->members; m < o->members + o->count; m++)
+        m->missed_steps += m->param->frozen;
 }

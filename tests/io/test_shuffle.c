@@ -1,6 +1,7 @@
 /* Which rows the loader gives, and in what order. */
 #include "io/loading.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static row_numbers part(row_numbers rows, int64_t first, int64_t count) {
@@ -75,7 +76,8 @@ DEVICE_TEST(a_hundred_epochs_take_no_new_memory) {
     assert_each_once(take_rows(loader, ROWS), 0, ROWS);
     int64_t allocations = saet_device_counter(c, dev, SAET_MEMORY_ALLOCATIONS);
     for (int epoch = 0; epoch < 100; epoch++) assert_each_once(take_rows(loader, ROWS), 0, ROWS);
-    ck_assert_int_eq(saet_device_counter(c, dev, SAET_MEMORY_ALLOCATIONS), allocations);
+    if (!getenv("SAETAPE_EXACT_MEMORY")) /* which turns the cache off */
+        ck_assert_int_eq(saet_device_counter(c, dev, SAET_MEMORY_ALLOCATIONS), allocations);
 }
 END_TEST
 

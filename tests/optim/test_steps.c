@@ -192,3 +192,18 @@ TEST(a_step_leaves_the_floating_point_mode_as_it_was) {
     ASSERT_VALUES(total(saet_equal(c, saet_scale(c, saet_scale(c, tiny, 0.25), 4), tiny)), 0,
                   256 * 1024);
 }
+
+DEVICE_TEST(a_late_or_thawed_parameter_starts_its_own_bias_correction) {
+    saet_tensor thawed = saet_param(c, VALUES(SAET_F32, SAET_SHAPE(1), 1));
+    saet_tensor late = saet_param(c, VALUES(SAET_F32, SAET_SHAPE(1), 1));
+    saet_optim *adam = saet_optim_new(c, SAET_ADAM);
+    saet_optim_add(c, adam, thawed, NULL);
+    saet_freeze(c, thawed, true);
+    for (int step = 0; step < 100; step++) saet_optim_step(c, adam, 0.125);
+    saet_freeze(c, thawed, false);
+    saet_optim_add(c, adam, late, NULL);
+    saet_backward(c, saet_add(c, thawed, late));
+    saet_optim_step(c, adam, 0.125);
+    ASSERT_VALUES(thawed, 1e-6, 0.875);
+    ASSERT_VALUES(late, 1e-6, 0.875);
+}
