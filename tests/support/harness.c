@@ -92,6 +92,30 @@ static bool is_chosen(const char *suite, char **names, int count) {
     return count == 0;
 }
 
+static SRunner *runner_for(char **suites, int suite_count, long shard, long shards) {
+    long number = 0;
+    SRunner *runner = srunner_create(NULL);
+    Suite *suite = NULL;
+    const char *suite_name = "";
+    for (registration *r = tests; r < tests + test_count; r++) {
+        if (!(r->devices & (dev == SAET_CPU ? ON_CPU : ON_CUDA)) ||
+            !is_chosen(r->suite, suites, suite_count))
+            continue;
+        if (strcmp(suite_name, r->suite) != 0) {
+            suite_name = r->suite;
+            suite = suite_create(suite_name);
+            srunner_add_suite(runner, suite);
+        }
+        TCase *test = tcase_create((*r->test)->name);
+        tcase_add_checked_fixture(test, set_up, tear_down);
+        tcase_set_timeout(test, TIMEOUT_SECONDS);
+        for (int i = 0; i < r->loops(); i++)
+            if (number++ % shards == shard) tcase_add_loop_test(test, *r->test, i, i + 1);
+        suite_add_tcase(suite, test);
+    }
+    return runner;
+}
+
 int main(int argc, char **argv) {
     if (argc < 2 || (strcmp(argv[1], "cpu") != 0 && strcmp(argv[1], "cuda") != 0)) {
         fprintf(stderr, "usage: saetape_tests cpu|cuda [SUITE...]\n");
@@ -107,31 +131,13 @@ int main(int argc, char **argv) {
 
     const char *split = getenv("SAETAPE_TEST_SHARD"), *slash = split ? strchr(split, '/') : NULL;
     long shard = slash ? strtol(split, NULL, 10) : 0,
-         shards = slash ? strtol(slash + 1, NULL, 10) : 1, number = 0;
+         shards = slash ? strtol(slash + 1, NULL, 10) : 1;
     if (shard < 0 || shard >= shards) {
         fprintf(stderr, "SAETAPE_TEST_SHARD must be I/N, with I from 0 to N - 1\n");
         return 2;
     }
 
-    SRunner *runner = srunner_create(NULL);
-    Suite *suite = NULL;
-    const char *suite_name = "";
-    for (registration *r = tests; r < tests + test_count; r++) {
-        if (!(r->devices & (dev == SAET_CPU ? ON_CPU : ON_CUDA)) ||
-            !is_chosen(r->suite, argv + 2, argc - 2))
-            continue;
-        if (strcmp(suite_name, r->suite) != 0) {
-            suite_name = r->suite;
-            suite = suite_create(suite_name);
-            srunner_add_suite(runner, suite);
-        }
-        TCase *test = tcase_create((*r->test)->name);
-        tcase_add_checked_fixture(test, set_up, tear_down);
-        tcase_set_timeout(test, TIMEOUT_SECONDS);
-        for (int i = 0; i < r->loops(); i++)
-            if (number++ % shards == shard) tcase_add_loop_test(test, *r->test, i, i + 1);
-        suite_add_tcase(suite, test);
-    }
+    SRunner *runner = runner_for(argv + 2, argc - 2, shard, shards);
     /* A forked child cannot use its parent's CUDA, and starting it afresh takes a second. */
     if (dev != SAET_CPU) srunner_set_fork_status(runner, CK_NOFORK);
     srunner_run_all(runner, CK_ENV);
