@@ -13,6 +13,7 @@
 #include <saetape/tape.h>
 
 #include <stdio.h>
+#include <unistd.h>
 
 enum { BATCH = 1024, PLANTED_WIDTH = 64, PLANTED_FEATURES = 256, PLANTED_ACTIVE = 4 };
 
@@ -32,6 +33,8 @@ static saet_tensor planted_batch(saet_ctx *c, saet_rng *rng, saet_tensor feature
 
 int main(int argc, char **argv) {
     saet_ctx *c = saet_ctx_new(NULL);
+    if (argc > 3 || (argc > 1 && argv[1][0] == '-') || (argc > 2 && access(argv[2], F_OK) == 0))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "usage: minimal_sae [ACTIVATIONS [OUT]], with OUT new");
     saet_device device = saet_device_parse(c, "auto");
     saet_set_precision(c, saet_fastest_precision(c, device));
     saet_rng rng = saet_rng_new(0, 0);

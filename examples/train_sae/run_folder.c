@@ -33,6 +33,10 @@ void guard_earlier_run(saet_ctx *c, const settings *s) {
             c, SAET_ERROR_ARGUMENT,
             "%s holds the model of --init, which a failed run would lose; choose another --out",
             s->out);
+    struct stat out;
+    if (s->out && stat(s->out, &out) == 0 && !S_ISDIR(out.st_mode))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "--out must be a folder, but a file has that name: %s",
+                  s->out);
     char path[PATH_MAX];
     if (locate(c, s, "sae.safetensors", path) && access(path, F_OK) == 0)
         saet_fail(c, SAET_ERROR_ARGUMENT,

@@ -86,6 +86,7 @@ static saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {
 }
 
 saet_trainer *start_run(saet_ctx *c, saet_device device, settings *s, saet_sae *sae) {
+    guard_earlier_run(c, s); /* again: another run may have come while this one waited for data */
     saet_trainer *trainer = new_trainer(c, s, sae);
     record_settings(c, s, sae);
     remove_earlier_model(c, s);

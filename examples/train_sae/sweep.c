@@ -177,8 +177,12 @@ void run_sweep(saet_ctx *c, saet_device device, settings *s) {
 
     progress p = progress_start(s->steps);
     int64_t rows = take_steps(c, s, &all, &p);
+    bool lost_data = rows > 0 && saet_error_status(c) == SAET_ERROR_IO;
     for (int i = 0; i < all.count && saet_ok(c); i++)
         if (all.runs[i].c) finish_and_measure(c, all.loader, &all.runs[i], &p);
+    /* Data that breaks off fails the sweep, but the runs' own contexts can still save. */
+    for (int i = 0; i < all.count && lost_data; i++)
+        if (all.runs[i].c) finish_run(all.runs[i].c, &all.runs[i].s, all.runs[i].trainer, &p);
     if (saet_ok(c)) {
         print_table(s, &all);
         judge_runs(c, &all);

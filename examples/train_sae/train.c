@@ -6,6 +6,8 @@
 #include "run_folder.h"
 #include "training_data.h"
 
+#include <stdio.h>
+
 /* Returns the number of rows that it trained on. */
 static int64_t take_steps(saet_ctx *c, const settings *s, saet_loader *loader,
                           saet_trainer *trainer, progress *p) {
@@ -18,6 +20,19 @@ static int64_t take_steps(saet_ctx *c, const settings *s, saet_loader *loader,
         progress_update(c, p, trainer, step);
     }
     return rows;
+}
+
+/* Data that breaks off, as a pipe does when its producer dies, must not cost the steps taken so
+ * far. */
+static void finish_despite_lost_data(saet_ctx *c, const settings *s, saet_trainer *trainer,
+                                     const progress *p, int64_t rows) {
+    char cause[1024] = "";
+    if (rows > 0 && saet_error_status(c) == SAET_ERROR_IO) {
+        (void)snprintf(cause, sizeof cause, "%s", saet_error(c));
+        saet_clear_error(c);
+    }
+    finish_run(c, s, trainer, p);
+    if (*cause) saet_fail(c, SAET_ERROR_IO, "%s", cause);
 }
 
 static void evaluate_held_out(saet_ctx *c, const settings *s, const saet_sae *sae,
@@ -45,7 +60,7 @@ void run_train(saet_ctx *c, saet_device device, settings *s) {
     saet_trainer *trainer = start_run(c, device, s, sae);
     progress p = progress_start(s->steps);
     int64_t rows = take_steps(c, s, loader, trainer, &p);
-    finish_run(c, s, trainer, &p);
+    finish_despite_lost_data(c, s, trainer, &p, rows);
     saet_trainer_free(c, trainer);
     evaluate_held_out(c, s, sae, loader);
     check_pipe_length(c, s, rows);

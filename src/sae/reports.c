@@ -5,6 +5,7 @@
 #include "saetape/ops.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -81,7 +82,8 @@ static void append_line(saet_ctx *c, const sae_reports *reports) {
     saet_json_set(c, line, "l0", saet_json_number(metrics->l0));
     saet_json_set(c, line, "dead_fraction", saet_json_number(metrics->dead_fraction));
     saet_json_set(c, line, "lr", saet_json_number(metrics->lr));
-    saet_json_set(c, line, "tokens_per_second", saet_json_number(metrics->tokens_per_second));
+    saet_json_set(c, line, "tokens_per_second",
+                  saet_json_number(round(metrics->tokens_per_second)));
     char *text = saet_json_dump(c, line);
     if (text && (fprintf(reports->file, "%s\n", text) < 0 || fflush(reports->file) != 0))
         fail_to_write(c, reports);

@@ -28,6 +28,7 @@ TEST(minimal_sae_saves_weights_for_raw_rows) {
     ck_assert_double_lt(fvu, number_after(run.out, "step 1  fvu") / 5);
     ck_assert_double_eq_tol(fvu / number_after(run.out, "step 150  fvu"), 1, 0.1);
 
+    ASSERT_CONTAINS(shell("minimal_sae rows.npy run/cfg.json").err, "with OUT new");
     shell_result missing = shell("minimal_sae missing.npy");
     ck_assert_int_eq(missing.status, 1);
     ASSERT_CONTAINS(missing.err, "missing.npy");

@@ -125,6 +125,31 @@ TEST(a_pipe_that_ends_early_still_leaves_its_model) {
 }
 END_TEST
 
+#define CUT_PIPE "(for i in $(seq 60); do cat shards/1.npy; done; head -c 3000 shards/1.npy) | "
+
+TEST(a_pipe_cut_inside_an_array_still_leaves_its_models) {
+    make_shards();
+    shell_fails(CUT_PIPE TRAIN "--data - --out cut --tokens 1M --holdout 0 --buffer 1024", 1,
+                "was cut");
+    shell_ok(EVAL "--sae cut --data shards");
+    shell_fails(CUT_PIPE TRAIN
+                "--data - --out both --tokens 1M --holdout 0 --buffer 1024 --lr 1e-3,2e-3",
+                1, "was cut");
+    shell_ok("test $(ls both/*/sae_weights.safetensors | wc -l) = 2");
+}
+END_TEST
+
+TEST(a_run_that_came_while_the_pipe_waited_is_kept) {
+    make_shards();
+    /* More than a pipe holds goes first, so the slow run is past its first look at the folder. */
+    shell_fails("(cat shards/1.npy shards/1.npy shards/1.npy; " TRAIN
+                "--data shards --out run >/dev/null 2>&1 </dev/null; cp "
+                "run/sae_weights.safetensors first) | " TRAIN "--data - --out run --steps 2",
+                2, "already holds a run");
+    shell_ok("cmp first run/sae_weights.safetensors");
+}
+END_TEST
+
 TEST(raw_files_and_named_tensors_are_read) {
     make_shards();
     shell_ok("tail -c 64000 shards/1.npy >rows.bin");
