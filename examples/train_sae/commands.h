@@ -6,7 +6,7 @@
 #include "options.h"
 #include "progress.h"
 
-#include <saetape/trainer.h>
+#include <saetape/checkpoint.h>
 
 void run_train(saet_ctx *c, saet_device device, settings *s);
 /* What run_train does when some option has a list of values. */
@@ -21,8 +21,9 @@ void run_export(saet_ctx *c, saet_device device, settings *s);
 
 /* setup.c */
 
-/* The loader for --data. A `scale` of 0 is the loader's choice. */
-saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader_options how);
+/* The loader for --data. A `scale` of 0 is the loader's choice, and `checkpoints` may be NULL. */
+saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkpoints *checkpoints,
+                       saet_loader_options how);
 /* The same for a saved model: raw rows, once, in file order. Warns if their hook is another. */
 saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae);
 /* The model that the settings describe, started from a loader or from rows. */
@@ -31,9 +32,11 @@ saet_sae *new_model(saet_ctx *c, const settings *s, const saet_loader *loader,
 /* The same from a loader of another context. */
 saet_sae *new_model_beside(saet_ctx *c, const settings *s, saet_ctx *loader_ctx,
                            const saet_loader *loader);
-/* Its trainer. This is the last thing that can refuse a run, and the first to touch --out. */
-saet_trainer *start_run(saet_ctx *c, saet_device device, settings *s, saet_sae *sae);
-/* Ends the metrics and the progress, and saves the model in --out. */
-void finish_run(saet_ctx *c, const settings *s, saet_trainer *trainer, const progress *p);
+/* Its trainer. */
+saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae);
+/* Once nothing can refuse the run any more: starts its folder afresh, and says what it is. */
+void announce_run(saet_ctx *c, saet_device device, settings *s, const saet_sae *sae);
+/* Saves the model in --out, if that is given. */
+void save_model(saet_ctx *c, const settings *s, const saet_trainer *trainer);
 
 #endif

@@ -150,7 +150,7 @@ void run_curve_demo(saet_ctx *c, saet_device device, settings *s) {
     s->tokens = s->steps * s->batch;
     s->holdout = HELD_OUT;
     s->normalize = "none";
-    guard_earlier_run(c, s);
+    saet_checkpoints *claim = claim_folder_without_saving(c, s);
     if (!saet_ok(c)) return;
 
     planted_curves data = {.rng = saet_rng_new((uint64_t)s->seed, 0), .device = device};
@@ -161,8 +161,10 @@ void run_curve_demo(saet_ctx *c, saet_device device, settings *s) {
         say("planted %d closed curves in %d dimensions, %" PRId64 " in each row", CURVES, WIDTH,
             s->k);
 
-    saet_trainer *trainer = start_run(c, device, s, sae);
-    progress p = progress_start(s->steps);
+    saet_trainer *trainer = new_trainer(c, s, sae);
+    if (claim) saet_checkpoints_start(c, claim);
+    announce_run(c, device, s, sae);
+    progress p = progress_start(s->steps, 0, 0);
     for (int64_t step = 1; step <= s->steps && saet_ok(c); step++) {
         saet_tensor ids =
             saet_uniform(c, &data.rng, 0, TRAINING_ROWS, SAET_SHAPE(s->batch), SAET_I32, device);
@@ -170,6 +172,7 @@ void run_curve_demo(saet_ctx *c, saet_device device, settings *s) {
         saet_trainer_step(c, trainer, &batch);
         progress_update(c, &p, trainer, step);
     }
-    finish_run(c, s, trainer, &p);
+    progress_finish(c, &p, trainer);
+    save_model(c, s, trainer);
     print_result(c, s, &data, sae);
 }

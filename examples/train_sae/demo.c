@@ -85,7 +85,7 @@ void run_demo(saet_ctx *c, saet_device device, settings *s) {
     s->tokens = s->steps * s->batch;
     s->holdout = HELD_OUT;
     s->normalize = "none";
-    guard_earlier_run(c, s);
+    saet_checkpoints *claim = claim_folder_without_saving(c, s);
 
     planted data = plant_for(c, s->arch, (uint64_t)s->seed, device);
     /* A penalty's default suits the rows that the loader gives, whose norm is sqrt(width). */
@@ -95,13 +95,16 @@ void run_demo(saet_ctx *c, saet_device device, settings *s) {
     saet_sae *sae = new_model(c, s, NULL, rows);
     if (saet_ok(c)) describe(&data);
 
-    saet_trainer *trainer = start_run(c, device, s, sae);
-    progress p = progress_start(s->steps);
+    saet_trainer *trainer = new_trainer(c, s, sae);
+    if (claim) saet_checkpoints_start(c, claim);
+    announce_run(c, device, s, sae);
+    progress p = progress_start(s->steps, 0, 0);
     for (int64_t step = 1; step <= s->steps && saet_ok(c); step++) {
         draw_planted_rows(c, &data, s->batch, rows);
         saet_trainer_step(c, trainer, rows);
         progress_update(c, &p, trainer, step);
     }
-    finish_run(c, s, trainer, &p);
+    progress_finish(c, &p, trainer);
+    save_model(c, s, trainer);
     print_result(c, s, &data, sae);
 }

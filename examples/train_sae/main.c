@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { DONE = 0, RUN_FAILED = 1, BAD_INPUT = 2 };
+enum { DONE = 0, RUN_FAILED = 1, BAD_INPUT = 2, STOPPED_BY_SIGNAL = 128 };
 
 typedef struct {
     const char *name;
@@ -61,6 +61,7 @@ static saet_device open_device(saet_ctx *c, settings *s) {
     saet_device device = saet_device_parse(c, s->device);
     if (!saet_ok(c)) return device;
     s->device = saet_device_name(c, device);
+    s->precision_asked = s->precision;
     if (strcmp(s->precision, "auto") == 0)
         s->precision = saet_fastest_precision(c, device) == SAET_PRECISION_BF16 ? "bf16" : "f32";
     bool bf16 = strcmp(s->precision, "bf16") == 0;
@@ -97,6 +98,7 @@ static int run_command(const command *cmd, int argc, char **argv) {
         status = exit_status(saet_wait(c));
     }
     if (status != DONE) complain("%s", saet_error(c));
+    if (s.stopped_by) status = STOPPED_BY_SIGNAL + s.stopped_by;
     saet_ctx_free(c);
     return status;
 }

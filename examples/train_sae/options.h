@@ -35,6 +35,8 @@ typedef struct {
     int64_t threads, buffer, holdout, width;
     double lr, decay, adam_eps, clip, aux_weight, drop_outliers;
     bool no_shuffle, overwrite, json;
+    int64_t checkpoint_every, keep;
+    bool resume;
     /* For some architectures only. */
     path_list target;
     const char *target_key;
@@ -45,6 +47,10 @@ typedef struct {
     /* The options that were given a list. Their fields above hold its last value. */
     value_list lists[MOST_LISTS];
     int list_count;
+    /* Not options, but what a command finds out. */
+    const char *precision_asked; /* before "auto" is worked out */
+    bool resumed;                /* there is a checkpoint to go on from */
+    int stopped_by;              /* the signal after which the run saved and stopped, or 0 */
 } settings;
 
 /* One bit for each subcommand. */
@@ -72,6 +78,7 @@ struct option {
     int required_by;
     double least, most; /* a `most` of 0 is no limit */
     bool sweeps;        /* takes a list, as it has no bearing on the batches */
+    bool binds_resume;  /* a resumed run must be given it as the first was */
 };
 
 extern const option options[];

@@ -17,9 +17,14 @@ static double clock_seconds(void) {
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-progress progress_start(int64_t steps) {
+progress progress_start(int64_t steps, int64_t steps_before, int64_t rows_before) {
     double now = clock_seconds();
-    return (progress){.steps = steps, .as_bar = on_terminal(), .started = now, .shown = now};
+    return (progress){.steps = steps,
+                      .steps_before = steps_before,
+                      .rows_before = rows_before,
+                      .as_bar = on_terminal(),
+                      .started = now,
+                      .shown = now};
 }
 
 /* "1.2M rows/s  fvu 0.1234  dead 0.4%  0:01:05" */
@@ -54,11 +59,13 @@ void progress_update(saet_ctx *c, progress *p, const saet_trainer *trainer, int6
     if (!is_due(p, step, now)) return;
     saet_metrics metrics = {.size = sizeof metrics};
     saet_trainer_metrics(c, trainer, &metrics);
-    if (metrics.step == 0) return;
+    if (metrics.step <= p->steps_before) return;
 
     char figures[LINE_BYTES];
     double share = (double)step / (double)p->steps;
-    describe(figures, &metrics, metrics.tokens_per_second, (now - p->started) * (1 / share - 1));
+    double seconds_a_step = (now - p->started) / (double)(step - p->steps_before);
+    describe(figures, &metrics, metrics.tokens_per_second,
+             seconds_a_step * (double)(p->steps - step));
     if (p->as_bar)
         draw_bar(share, figures);
     else
@@ -67,12 +74,13 @@ void progress_update(saet_ctx *c, progress *p, const saet_trainer *trainer, int6
     p->shown_step = step;
 }
 
-void progress_finish(saet_ctx *c, const progress *p, const saet_trainer *trainer) {
+void progress_finish(saet_ctx *c, const progress *p, saet_trainer *trainer) {
+    saet_trainer_flush(c, trainer);
     saet_metrics metrics = {.size = sizeof metrics};
     saet_trainer_metrics(c, trainer, &metrics);
-    if (metrics.step == 0) return;
+    if (metrics.step <= p->steps_before) return;
     char figures[LINE_BYTES];
     double seconds = clock_seconds() - p->started;
-    describe(figures, &metrics, (double)metrics.tokens / seconds, seconds);
+    describe(figures, &metrics, (double)(metrics.tokens - p->rows_before) / seconds, seconds);
     say("trained on %" PRId64 " rows  %s in all", metrics.tokens, figures);
 }

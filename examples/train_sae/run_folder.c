@@ -27,7 +27,7 @@ static bool same_folder(const char *a, const char *b) {
            one.st_ino == other.st_ino;
 }
 
-void guard_earlier_run(saet_ctx *c, const settings *s) {
+static void check_out(saet_ctx *c, const settings *s) {
     if (same_folder(s->init, s->out))
         saet_fail(
             c, SAET_ERROR_ARGUMENT,
@@ -41,10 +41,55 @@ void guard_earlier_run(saet_ctx *c, const settings *s) {
     if (locate(c, s, "sae.safetensors", path) && access(path, F_OK) == 0)
         saet_fail(c, SAET_ERROR_ARGUMENT,
                   "%s holds a model in another format; choose another --out", s->out);
-    for (int i = 0; i < RUN_FILES && locate(c, s, run_files[i], path); i++)
-        if (!s->overwrite && access(path, F_OK) == 0)
-            saet_fail(c, SAET_ERROR_ARGUMENT,
-                      "%s already holds a run; choose another --out, or add --overwrite", s->out);
+}
+
+static bool holds_any_of(saet_ctx *c, const settings *s, int files) {
+    char path[PATH_MAX];
+    for (int i = 0; i < files && locate(c, s, run_files[i], path); i++)
+        if (access(path, F_OK) == 0) return true;
+    return false;
+}
+
+static void guard_earlier_run(saet_ctx *c, const settings *s) {
+    if (s->overwrite || s->resumed) return;
+    if (s->resume && holds_any_of(c, s, MODEL_FILES))
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s holds a model, but no checkpoint to resume; choose another --out, or add "
+                  "--overwrite",
+                  s->out);
+    if (!s->resume && holds_any_of(c, s, RUN_FILES))
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s already holds a run; add --resume or --overwrite, or choose another --out",
+                  s->out);
+}
+
+static saet_checkpoints *open_checkpoints(saet_ctx *c, const settings *s,
+                                          saet_checkpoint_options how) {
+    char folder[PATH_MAX];
+    check_out(c, s);
+    if (!s->resume) guard_earlier_run(c, s); /* for its message, which knows the options */
+    if (!locate(c, s, "checkpoints", folder)) return NULL;
+    how.size = sizeof how;
+    how.folder = folder;
+    how.overwrite = s->overwrite;
+    return saet_checkpoints_open(c, &how);
+}
+
+saet_checkpoints *claim_folder(saet_ctx *c, settings *s) {
+    saet_checkpoint_options how = {.resume = s->resume, .keep = s->keep};
+    if (s->checkpoint_every != UNSET)
+        how.every_steps = s->checkpoint_every > 0 ? s->checkpoint_every : SAET_CHECKPOINT_NEVER;
+    saet_checkpoints *checkpoints = open_checkpoints(c, s, how);
+    s->resumed = saet_checkpoints_latest(c, checkpoints) != NULL;
+    guard_earlier_run(c, s);
+    return checkpoints;
+}
+
+saet_checkpoints *claim_folder_without_saving(saet_ctx *c, const settings *s) {
+    saet_checkpoints *checkpoints =
+        open_checkpoints(c, s, (saet_checkpoint_options){.every_steps = SAET_CHECKPOINT_NEVER});
+    guard_earlier_run(c, s);
+    return checkpoints;
 }
 
 void remove_earlier_model(saet_ctx *c, const settings *s) {
@@ -64,7 +109,8 @@ static json_t *paths_to_json(const path_list *list) {
     return array;
 }
 
-static json_t *value_to_json(const option *o, const void *field) {
+json_t *option_to_json(const settings *s, const option *o) {
+    const void *field = (const char *)s + o->offset;
     switch (o->kind) {
     case FLAG: return json_boolean(*(const bool *)field);
     case PATHS: return paths_to_json(field);
@@ -81,7 +127,7 @@ static void add_setting(saet_ctx *c, json_t *run, const settings *s, const optio
     char key[32] = "";
     for (size_t i = 0; o->name[i] && i + 1 < sizeof key; i++)
         key[i] = (char)(o->name[i] == '-' ? '_' : o->name[i]);
-    saet_json_set(c, run, key, value_to_json(o, (const char *)s + o->offset));
+    saet_json_set(c, run, key, option_to_json(s, o));
 }
 
 void write_run_json(saet_ctx *c, const settings *s, const saet_evaluation *held_out) {

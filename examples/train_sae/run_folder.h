@@ -1,15 +1,21 @@
-/* The output folder: guarding an earlier run, and run.json. Without --out these do nothing. */
+/* The output folder: claiming it, and run.json. Without --out these do nothing. */
 #ifndef TRAIN_SAE_RUN_FOLDER_H
 #define TRAIN_SAE_RUN_FOLDER_H
 
 #include "options.h"
+#include "json/json.h"
 
-#include <saetape/sae.h>
+#include <saetape/checkpoint.h>
 
-/* An error if the folder holds a run and --overwrite is not given. */
-void guard_earlier_run(saet_ctx *c, const settings *s);
+/* Locks the folder, opens its checkpoints and sets `resumed`. An error if it holds a run that is
+   neither resumed nor to be overwritten. */
+saet_checkpoints *claim_folder(saet_ctx *c, settings *s);
+/* The same for a run that has no checkpoints of its own: a demo, or one of a sweep. */
+saet_checkpoints *claim_folder_without_saving(saet_ctx *c, const settings *s);
 /* Removes an earlier run's model, which would pass for this run's if that were to fail. */
 void remove_earlier_model(saet_ctx *c, const settings *s);
+/* An option's value as a new JSON value. */
+json_t *option_to_json(const settings *s, const option *o);
 /* Writes the version and every setting to run.json, with the held-out result unless it is NULL. */
 void write_run_json(saet_ctx *c, const settings *s, const saet_evaluation *held_out);
 

@@ -23,7 +23,8 @@ static saet_stream_options target_stream(const settings *s, double scale) {
                         .scale = scale);
 }
 
-saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader_options how) {
+saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkpoints *checkpoints,
+                       saet_loader_options how) {
     const saet_stream_options *input =
         SAET_STREAM(.paths = s->data.paths, .path_count = s->data.count, .key = s->key,
                     .dtype = s->dtype, .width = s->width == UNSET ? 0 : s->width, .scale = scale);
@@ -32,12 +33,14 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_loader
     how.drop_outliers = s->drop_outliers;
     saet_stream_options target = target_stream(s, scale);
     const saet_stream_options *streams[] = {input, &target};
-    return saet_loader_new(c, streams, s->target.count > 0 ? 2 : 1, &how);
+    int count = s->target.count > 0 ? 2 : 1;
+    return checkpoints ? saet_track_new_loader(c, checkpoints, "data", streams, count, &how)
+                       : saet_loader_new(c, streams, count, &how);
 }
 
 saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae) {
-    saet_loader *loader =
-        open_data(c, s, 1, (saet_loader_options){.device = device, .epochs = 1, .in_order = true});
+    saet_loader *loader = open_data(
+        c, s, 1, NULL, (saet_loader_options){.device = device, .epochs = 1, .in_order = true});
     const char *warning = saet_sae_data_warning(c, sae, loader);
     if (warning) say("warning: %s", warning);
     return loader;
@@ -68,7 +71,7 @@ saet_sae *new_model_beside(saet_ctx *c, const settings *s, saet_ctx *loader_ctx,
     return model_on(c, s, *SAET_SAE(.loader = loader, .loader_ctx = loader_ctx));
 }
 
-static saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {
+saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {
     saet_trainer_options how = {.size = sizeof how};
     saet_trainer_defaults(c, sae, s->steps, s->batch, &how);
     if (s->lr == UNSET) s->lr = how.lr;
@@ -85,13 +88,11 @@ static saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {
     return saet_trainer_new(c, sae, &how);
 }
 
-saet_trainer *start_run(saet_ctx *c, saet_device device, settings *s, saet_sae *sae) {
-    guard_earlier_run(c, s); /* again: another run may have come while this one waited for data */
-    saet_trainer *trainer = new_trainer(c, s, sae);
+void announce_run(saet_ctx *c, saet_device device, settings *s, const saet_sae *sae) {
     record_settings(c, s, sae);
-    remove_earlier_model(c, s);
+    if (!s->resumed) remove_earlier_model(c, s);
     write_run_json(c, s, NULL);
-    if (!saet_ok(c)) return NULL;
+    if (!saet_ok(c)) return;
     const saet_arch *arch = saet_sae_arch(c, sae);
     char sparsity[32];
     (void)snprintf(sparsity, sizeof sparsity, "%s %.10g", s->k == UNSET ? "l1" : "k",
@@ -101,12 +102,9 @@ saet_trainer *start_run(saet_ctx *c, saet_device device, settings *s, saet_sae *
         arch->name, arch->first_target == 0 ? " SAE" : "", saet_sae_width(c, sae, 0), s->latents,
         sparsity, s->steps, s->batch, s->lr);
     say("on %s (%s) in %s", s->device, saet_device_description(c, device), s->precision);
-    return trainer;
 }
 
-void finish_run(saet_ctx *c, const settings *s, saet_trainer *trainer, const progress *p) {
-    saet_trainer_flush(c, trainer);
-    progress_finish(c, p, trainer);
+void save_model(saet_ctx *c, const settings *s, const saet_trainer *trainer) {
     if (!s->out) return;
     saet_trainer_save(c, trainer, s->out);
     if (saet_ok(c)) say("saved the model in %s", s->out);

@@ -1,39 +1,10 @@
 /* train_sae train: from files or a pipe to a saved model. */
 #include "architecture.h"
 #include "commands.h"
+#include "course.h"
 #include "init.h"
 #include "output.h"
 #include "run_folder.h"
-#include "training_data.h"
-
-#include <stdio.h>
-
-/* Returns the number of rows that it trained on. */
-static int64_t take_steps(saet_ctx *c, const settings *s, saet_loader *loader,
-                          saet_trainer *trainer, progress *p) {
-    int64_t rows = 0;
-    for (int64_t step = 1; step <= p->steps && saet_ok(c); step++) {
-        training_batch batch = next_batch(c, s, loader);
-        if (batch.count == 0) break;
-        rows += batch.count;
-        saet_trainer_step(c, trainer, batch.rows);
-        progress_update(c, p, trainer, step);
-    }
-    return rows;
-}
-
-/* Data that breaks off, as a pipe does when its producer dies, must not cost the steps taken so
- * far. */
-static void finish_despite_lost_data(saet_ctx *c, const settings *s, saet_trainer *trainer,
-                                     const progress *p, int64_t rows) {
-    char cause[1024] = "";
-    if (rows > 0 && saet_error_status(c) == SAET_ERROR_IO) {
-        (void)snprintf(cause, sizeof cause, "%s", saet_error(c));
-        saet_clear_error(c);
-    }
-    finish_run(c, s, trainer, p);
-    if (*cause) saet_fail(c, SAET_ERROR_IO, "%s", cause);
-}
 
 static void evaluate_held_out(saet_ctx *c, const settings *s, const saet_sae *sae,
                               saet_loader *loader) {
@@ -51,17 +22,26 @@ void run_train(saet_ctx *c, saet_device device, settings *s) {
         return;
     }
     /* These come first, as a pipe can keep the loader waiting. */
-    guard_earlier_run(c, s);
+    course run;
+    open_course(c, s, &run);
     saet_sae *saved = settle_architecture(c, s);
     check_model_options(c, s);
 
-    saet_loader *loader = open_training_data(c, device, s, saved);
-    saet_sae *sae = new_model(c, s, loader, NULL);
-    saet_trainer *trainer = start_run(c, device, s, sae);
-    progress p = progress_start(s->steps);
-    int64_t rows = take_steps(c, s, loader, trainer, &p);
-    finish_despite_lost_data(c, s, trainer, &p, rows);
+    run.loader = open_training_data(c, device, s, run.checkpoints, saved);
+    saet_sae *sae = new_model(c, s, run.loader, NULL);
+    saet_trainer *trainer = new_trainer(c, s, sae);
+    saet_track_trainer(c, run.checkpoints, "sae", trainer, NULL);
+    start_course(c, &run);
+    announce_run(c, device, s, sae);
+
+    for (training_batch batch; next_step(c, &run, &batch);) {
+        saet_trainer_step(c, trainer, batch.rows);
+        progress_update(c, &run.progress, trainer, run.step);
+    }
+    progress_finish(c, &run.progress, trainer);
+    save_finished_course(c, &run);
+    save_model(c, s, trainer);
     saet_trainer_free(c, trainer);
-    evaluate_held_out(c, s, sae, loader);
-    check_pipe_length(c, s, rows);
+    if (!was_interrupted(&run)) evaluate_held_out(c, s, sae, run.loader);
+    close_course(c, &run);
 }

@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "output.h"
+#include "stops.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -37,15 +38,27 @@ static void settle_length(saet_ctx *c, settings *s) {
         s->holdout = s->tokens / 20 < MOST_HELD_OUT ? s->tokens / 20 : MOST_HELD_OUT;
 }
 
-saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s, saet_sae *saved) {
+/* A producer that is asked for as many rows as the trainer leaves it short by the held-out rows and
+   the outliers. One that sends less than even that has failed. */
+static int64_t least_pipe_rows(const settings *s) {
+    return s->tokens > s->batch ? s->tokens - s->batch : 0;
+}
+
+saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s,
+                                saet_checkpoints *checkpoints, saet_sae *saved) {
     settle_length(c, s);
     saet_loader_options how = {.device = device,
                                .seed = (uint64_t)s->seed,
                                .epochs = s->epochs == UNSET ? 0 : s->epochs,
                                .in_order = s->no_shuffle,
                                .buffer = s->buffer == UNSET ? 0 : s->buffer,
-                               .holdout = s->holdout == UNSET ? SAET_HOLDOUT_AUTO : s->holdout};
-    saet_loader *loader = open_data(c, s, strcmp(s->normalize, "none") == 0 ? 1 : 0, how);
+                               .holdout = s->holdout == UNSET ? SAET_HOLDOUT_AUTO : s->holdout,
+                               .stop = &stop_signal,
+                               .pipe_rows = least_pipe_rows(s)};
+    if (!saet_ok(c)) return NULL;
+    saet_loader *loader =
+        open_data(c, s, strcmp(s->normalize, "none") == 0 ? 1 : 0, checkpoints, how);
+    if (saet_error_status(c) == SAET_ERROR_STATE) s->stopped_by = stop_signal;
     s->holdout = saet_loader_held_out_rows(c, loader);
     if (s->latents == UNSET) s->latents = LATENTS_PER_DIMENSION * saet_loader_width(c, loader, 0);
     if (s->tokens == UNSET) s->tokens = rows_in(c, s->epochs, saet_loader_rows(c, loader));
@@ -66,17 +79,8 @@ training_batch next_batch(saet_ctx *c, const settings *s, saet_loader *loader) {
     return batch;
 }
 
-/* A producer that is asked for as many rows as the trainer leaves it short by the held-out rows and
-   the outliers. Anything shorter means that the producer failed. */
 void check_pipe_length(saet_ctx *c, const settings *s, int64_t rows) {
-    if (rows >= s->tokens || !saet_ok(c) || !reads_a_pipe(s)) return;
-    int64_t outliers_at_most = s->drop_outliers > 0 ? s->tokens / 20 : 0;
-    if (s->tokens - rows <= s->holdout + outliers_at_most + s->batch)
+    if (rows < s->tokens && saet_ok(c) && reads_a_pipe(s))
         say("warning: the pipe ended after %" PRId64 " of %" PRId64 " training rows", rows,
             s->tokens);
-    else
-        saet_fail(c, SAET_ERROR_IO,
-                  "the pipe ended after %" PRId64 " of %" PRId64
-                  " training rows; the model so far is in %s",
-                  rows, s->tokens, s->out);
 }

@@ -4,11 +4,12 @@
 
 #include "options.h"
 
-#include <saetape/sae.h>
+#include <saetape/checkpoint.h>
 
 /* Opens --data, and fills in the run's length and what else depends on the data. The model of
    --init, which may be NULL, is compared with the data and then freed. */
-saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s, saet_sae *saved);
+saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s,
+                                saet_checkpoints *checkpoints, saet_sae *saved);
 
 enum { MOST_STREAMS = 2 };
 
@@ -18,7 +19,7 @@ typedef struct {
 } training_batch;
 
 training_batch next_batch(saet_ctx *c, const settings *s, saet_loader *loader);
-/* After training on so many rows: an error if a pipe's producer must have failed. */
+/* After training on so many rows: a warning if a pipe has fallen short. */
 void check_pipe_length(saet_ctx *c, const settings *s, int64_t rows);
 
 #endif

@@ -41,6 +41,9 @@ typedef struct {
     const char *resume;     /* what saet_loader_state gave, to go on from there; or NULL */
     const char *pipe_start; /* to resume a pipe: the file from saet_loader_save_pipe_start */
     const volatile sig_atomic_t *stop; /* or NULL. Once it is not 0, waiting for rows ends */
+    /* A pipe that ends before so many rows was cut. That is SAET_ERROR_IO at the last place from
+       which resuming gives the same batches; clear it, and the rows that are left still come. */
+    int64_t pipe_rows;
 } saet_loader_options;
 #define SAET_LOADER(...) SAET_OPTIONS(saet_loader_options, __VA_ARGS__)
 

@@ -48,6 +48,13 @@ SAET_API void saet_optim_step(saet_ctx *c, saet_optim *optim, double lr);
 SAET_API int64_t saet_optim_steps(saet_ctx *c, const saet_optim *optim);
 /* Sets the steps taken, to resume. Every parameter then counts as having taken them all. */
 SAET_API void saet_optim_set_steps(saet_ctx *c, saet_optim *optim, int64_t steps);
+/* The parameter that was added at `index`, or null past the last. */
+SAET_API saet_tensor saet_optim_param(saet_ctx *c, const saet_optim *optim, int index);
+/* The steps that a parameter took: not those before it was added, or while it was frozen. */
+SAET_API int64_t saet_optim_param_steps(saet_ctx *c, const saet_optim *optim, saet_tensor param);
+/* Sets them, to at most the optimiser's. */
+SAET_API void saet_optim_set_param_steps(saet_ctx *c, saet_optim *optim, saet_tensor param,
+                                         int64_t steps);
 /* A parameter's first (0) or second (1) moment, to read or assign; null if it has none. The
    optimiser owns it. */
 SAET_API saet_tensor saet_optim_moment(saet_ctx *c, const saet_optim *optim, saet_tensor param,

@@ -134,6 +134,36 @@ void saet_optim_set_steps(saet_ctx *c, saet_optim *o, int64_t steps) {
     for (member *m = o->members; m < o->members + o->count; m++) m->missed_steps = 0;
 }
 
+saet_tensor saet_optim_param(saet_ctx *c, const saet_optim *o, int index) {
+    if (!saet_object_check(c, &optim_type, o) || index < 0 || index >= o->count) return SAET_NONE;
+    return handle_of(o->members[index].param);
+}
+
+static member *member_for(saet_ctx *c, const saet_optim *o, saet_tensor param) {
+    const tensor *t = saet_object_check(c, &optim_type, o) ? saet_lookup(c, param) : NULL;
+    if (!t) return NULL;
+    for (member *m = o->members; m < o->members + o->count; m++)
+        if (m->param == t) return m;
+    saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: %s is not one of its parameters",
+              saet_array_text(&t->array).text);
+    return NULL;
+}
+
+int64_t saet_optim_param_steps(saet_ctx *c, const saet_optim *o, saet_tensor param) {
+    const member *m = member_for(c, o, param);
+    return m ? max_i64(o->steps - m->missed_steps, 0) : 0;
+}
+
+void saet_optim_set_param_steps(saet_ctx *c, saet_optim *o, saet_tensor param, int64_t steps) {
+    member *m = member_for(c, o, param);
+    if (m && steps >= 0 && steps <= o->steps)
+        m->missed_steps = o->steps - steps;
+    else if (m)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "optimiser: a parameter cannot have taken %" PRId64 " of its %" PRId64 " steps",
+                  steps, o->steps);
+}
+
 saet_tensor saet_optim_moment(saet_ctx *c, const saet_optim *o, saet_tensor param, int which) {
     const tensor *t = saet_object_check(c, &optim_type, o) ? saet_lookup(c, param) : NULL;
     if (!t) return SAET_NONE;

@@ -18,6 +18,11 @@ static sae_dead find_dead(saet_ctx *c, const sae_firing *firing) {
     return (sae_dead){saet_keep(c, mask), saet_keep(c, count)};
 }
 
+void saet_firing_find_dead(saet_ctx *c, sae_firing *firing) {
+    free_dead(c, &firing->dead);
+    firing->dead = find_dead(c, firing);
+}
+
 void saet_firing_start(saet_ctx *c, saet_trainer *trainer) {
     sae_firing *firing = &trainer->firing;
     saet_device device = trainer->sae->device;
@@ -95,8 +100,7 @@ void saet_trainer_mark_dead(saet_ctx *c, saet_trainer *trainer, double share) {
     saet_scope scope = saet_scope_begin(c);
     saet_assign(c, saet_slice(c, firing->silent, 0, first, latents), firing->dead_after);
     saet_assign(c, saet_slice(c, firing->restart, 0, first, latents), firing->dead_after);
-    free_dead(c, &firing->dead);
-    firing->dead = find_dead(c, firing);
+    saet_firing_find_dead(c, firing);
     saet_scope_end(c, scope);
 }
 

@@ -100,7 +100,11 @@ void saet_sae_need_memory(saet_ctx *c, saet_device device, double bytes, const c
 saet_tensor saet_sae_borrow(saet_ctx *c, saet_ctx *owner, saet_tensor t);
 /* "folder/name", which free() releases. NULL on error. */
 char *saet_sae_path(saet_ctx *c, const char *folder, const char *name);
-/* Makes a folder and those above it, unless they exist. */
-void saet_sae_make_folder(saet_ctx *c, const char *folder);
+/* A copy that free() releases. NULL on error. */
+char *saet_sae_copy_text(saet_ctx *c, const char *text);
+/* Makes a folder and those above it, unless they exist. Returns how many it made. */
+int saet_sae_make_folder(saet_ctx *c, const char *folder);
+/* A steady clock. */
+double saet_sae_seconds(void);
 
 #endif

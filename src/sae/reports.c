@@ -4,33 +4,15 @@
 
 #include "saetape/ops.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-static void fail_to_write(saet_ctx *c, const sae_reports *reports) {
-    saet_fail(c, SAET_ERROR_IO, "cannot write %s: %s", reports->path, strerror(errno));
-}
 
 void saet_reports_start(saet_ctx *c, saet_trainer *trainer, const char *folder) {
     sae_reports *reports = &trainer->reports;
     reports->loss_sum = saet_zeros(c, SAET_SCALAR, SAET_F32, trainer->sae->device);
     reports->fvu_sum = saet_zeros(c, SAET_SCALAR, SAET_F32, trainer->sae->device);
-    reports->latest_seconds = seconds_now();
-    if (!folder || !saet_ok(c)) return;
-    saet_sae_make_folder(c, folder);
-    reports->path = saet_sae_path(c, folder, "metrics.jsonl");
-    if (!saet_ok(c)) return;
-    reports->file = fopen(reports->path, "we");
-    if (!reports->file) fail_to_write(c, reports);
+    reports->latest_seconds = saet_sae_seconds();
+    if (folder) saet_log_open(c, &reports->log, folder, "metrics.jsonl");
 }
 
 static void free_sent(saet_ctx *c, sae_sent_report *sent) {
@@ -45,8 +27,7 @@ void saet_reports_free(saet_ctx *c, sae_reports *reports) {
     saet_free(c, reports->loss_sum);
     saet_free(c, reports->fvu_sum);
     free_sent(c, &reports->sent);
-    if (reports->file) (void)fclose(reports->file); /* each line was flushed and checked */
-    free(reports->path);
+    saet_log_close(&reports->log);
 }
 
 static saet_tensor send(saet_ctx *c, saet_tensor figure) {
@@ -72,7 +53,7 @@ static void send_report(saet_ctx *c, saet_trainer *trainer) {
     if (!saet_ok(c)) free_sent(c, &reports->sent);
 }
 
-static void append_line(saet_ctx *c, const sae_reports *reports) {
+static void append_line(saet_ctx *c, sae_reports *reports) {
     const saet_metrics *metrics = &reports->latest;
     json_t *line = json_object();
     saet_json_set(c, line, "step", json_integer(metrics->step));
@@ -85,8 +66,7 @@ static void append_line(saet_ctx *c, const sae_reports *reports) {
     saet_json_set(c, line, "tokens_per_second",
                   saet_json_number(round(metrics->tokens_per_second)));
     char *text = saet_json_dump(c, line);
-    if (text && (fprintf(reports->file, "%s\n", text) < 0 || fflush(reports->file) != 0))
-        fail_to_write(c, reports);
+    if (text) saet_log_append(c, &reports->log, text);
     free(text);
     json_decref(line);
 }
@@ -106,14 +86,16 @@ static void receive_report(saet_ctx *c, saet_trainer *trainer) {
         .dead_fraction = saet_item(c, sent->dead) / (double)trainer->sae->latents,
         .lr = sent->lr,
     };
-    double seconds = seconds_now();
-    metrics.tokens_per_second = rows / (seconds - reports->latest_seconds);
+    double seconds = saet_sae_seconds();
+    metrics.tokens_per_second =
+        (double)(sent->tokens - reports->timed_from) / (seconds - reports->latest_seconds);
     free_sent(c, sent);
     if (!saet_ok(c)) return;
     reports->latest = metrics;
     reports->latest_fired = fired;
     reports->latest_seconds = seconds;
-    if (reports->file) append_line(c, reports);
+    reports->timed_from = metrics.tokens;
+    if (reports->log.path) append_line(c, reports);
 }
 
 void saet_reports_add_step(saet_ctx *c, saet_trainer *trainer, saet_loss loss, double lr) {
@@ -127,12 +109,17 @@ void saet_reports_add_step(saet_ctx *c, saet_trainer *trainer, saet_loss loss, d
     if (trainer->sae->device == SAET_CPU) receive_report(c, trainer);
 }
 
+void saet_reports_sync(saet_ctx *c, saet_trainer *trainer) {
+    receive_report(c, trainer);
+    saet_log_sync(c, &trainer->reports.log);
+}
+
 void saet_trainer_flush(saet_ctx *c, saet_trainer *trainer) {
     if (!saet_trainer_check(c, trainer)) return;
     saet_scope scope = saet_scope_begin(c);
     receive_report(c, trainer);
     send_report(c, trainer);
-    receive_report(c, trainer);
+    saet_reports_sync(c, trainer);
     saet_scope_end(c, scope);
 }
 

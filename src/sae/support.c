@@ -1,4 +1,4 @@
-/* Sized structs, memory checks, tensors of other contexts, and paths. */
+/* Sized structs, memory checks, tensors of other contexts, paths and the clock. */
 #include "sae/model.h"
 
 #include <errno.h>
@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 /* How many bytes the caller's struct shares with ours, or 0 with an error. */
 static size_t shared_bytes(saet_ctx *c, const char *what, const void *given, size_t known_bytes) {
@@ -68,23 +69,38 @@ char *saet_sae_path(saet_ctx *c, const char *folder, const char *name) {
     return path;
 }
 
-static void make_one_folder(saet_ctx *c, const char *path) {
-    if (mkdir(path, 0777) == 0) return;
+char *saet_sae_copy_text(saet_ctx *c, const char *text) {
+    char *copy = saet_ok(c) ? saet_realloc(c, NULL, strlen(text) + 1, 1) : NULL;
+    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
+}
+
+/* True if it is new. */
+static bool make_one_folder(saet_ctx *c, const char *path) {
+    if (mkdir(path, 0777) == 0) return true;
     int cause = errno;
     struct stat info;
     bool exists = stat(path, &info) == 0;
-    if (exists && S_ISDIR(info.st_mode)) return;
-    saet_fail(c, SAET_ERROR_IO, "cannot make the folder %s: %s", path,
-              exists ? "a file has that name" : strerror(cause));
+    if (!exists || !S_ISDIR(info.st_mode))
+        saet_fail(c, SAET_ERROR_IO, "cannot make the folder %s: %s", path,
+                  exists ? "a file has that name" : strerror(cause));
+    return false;
 }
 
-void saet_sae_make_folder(saet_ctx *c, const char *folder) {
+int saet_sae_make_folder(saet_ctx *c, const char *folder) {
     char *path = saet_sae_path(c, folder, "");
-    if (!path) return;
+    if (!path) return 0;
+    int made = 0;
     for (char *slash = strchr(path + 1, '/'); slash && saet_ok(c); slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        make_one_folder(c, path);
+        made += make_one_folder(c, path);
         *slash = '/';
     }
     free(path);
+    return made;
+}
+
+double saet_sae_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

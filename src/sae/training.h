@@ -2,9 +2,8 @@
 #ifndef SAETAPE_SAE_TRAINING_H
 #define SAETAPE_SAE_TRAINING_H
 
+#include "sae/line_log.h"
 #include "sae/model.h"
-
-#include <stdio.h>
 
 /* Which latents are dead at one moment. */
 typedef struct {
@@ -40,8 +39,8 @@ typedef struct {
     sae_sent_report sent; /* its step is 0 if none is under way */
     saet_metrics latest;
     double latest_fired, latest_seconds; /* where `latest` ended */
-    FILE *file;
-    char *path;
+    int64_t timed_from;                  /* the rows done at `latest_seconds` */
+    line_log log;
 } sae_reports;
 
 struct saet_trainer {
@@ -63,6 +62,8 @@ bool saet_trainer_check(saet_ctx *c, const saet_trainer *trainer);
 /* firing.c */
 
 void saet_firing_start(saet_ctx *c, saet_trainer *trainer);
+/* Works out `dead` again, after `silent` was changed between steps. */
+void saet_firing_find_dead(saet_ctx *c, sae_firing *firing);
 void saet_firing_end_step(saet_ctx *c, saet_trainer *trainer);
 /* The log10 of each latent's firing rate, over the last fifth of the run once that has begun. */
 saet_tensor saet_firing_log_rates(saet_ctx *c, const saet_trainer *trainer);
@@ -74,6 +75,8 @@ void saet_firing_free(saet_ctx *c, sae_firing *firing);
 void saet_reports_start(saet_ctx *c, saet_trainer *trainer, const char *folder);
 /* Adds the step that has just been counted in `trainer`. */
 void saet_reports_add_step(saet_ctx *c, saet_trainer *trainer, saet_loss loss, double lr);
+/* Receives a report that is under way, and puts the file safely on disk. */
+void saet_reports_sync(saet_ctx *c, saet_trainer *trainer);
 void saet_reports_free(saet_ctx *c, sae_reports *reports);
 
 #endif

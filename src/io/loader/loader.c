@@ -78,8 +78,23 @@ static void gather(saet_ctx *c, saet_loader *loader, int64_t count) {
     loader->offset += count;
 }
 
+/* A short window is shuffled unlike the whole one, so the cut is reported before any of it is used.
+ */
+static bool check_for_cut(saet_ctx *c, saet_loader *loader, const window_place *next) {
+    int64_t rows = next->first_row + next->rows, expected = loader->options.pipe_rows;
+    if (!loader->data.pipe || next->rows == loader->order.window_rows || rows >= expected)
+        return true;
+    loader->options.pipe_rows = 0;
+    saet_fail(c, SAET_ERROR_IO,
+              "%s ended after only %" PRId64 " rows: see why the producer stopped",
+              saet_pipe_name(loader->data.pipe), rows);
+    return false;
+}
+
 static bool next_window(saet_ctx *c, saet_loader *loader) {
-    const window *w = saet_prefetch_next(c, loader->prefetcher, loader->options.stop);
+    const window_place *next = saet_prefetch_wait(c, loader->prefetcher, loader->options.stop);
+    if (!next || !check_for_cut(c, loader, next)) return false;
+    const window *w = saet_prefetch_take(c, loader->prefetcher);
     if (!w) return false;
     if (loader->window) loader->offset = 0; /* in the first, a resumed loader has an offset */
     loader->window = w;

@@ -111,8 +111,13 @@ static bool wait_for_fill(prefetcher *p, const volatile sig_atomic_t *stop) {
     return false;
 }
 
-const window *saet_prefetch_next(saet_ctx *c, prefetcher *p, const volatile sig_atomic_t *stop) {
+const window_place *saet_prefetch_wait(saet_ctx *c, prefetcher *p,
+                                       const volatile sig_atomic_t *stop) {
     if (p->ended || !wait_for_fill(p, stop) || !saet_fill_succeeded(c, p->filler)) return NULL;
+    return &p->ahead->place;
+}
+
+const window *saet_prefetch_take(saet_ctx *c, prefetcher *p) {
     const window *ready = p->ahead;
     const window_place *place = &ready->place;
     p->ended = place->number >= p->end_window || (p->data->pipe && place->rows == 0);

@@ -36,10 +36,14 @@ prefetcher *saet_prefetch_new(saet_ctx *c, device *d, dataset *data, const row_o
 /* Stops the threads and frees the windows. NULL is allowed. */
 void saet_prefetch_free(prefetcher *p);
 
-/* Waits for the next window, and starts to refill the one before, from which nothing more may be
-   queued. NULL, with that one untouched, at the end, on error, and once `stop` is set. */
-const window *saet_prefetch_next(saet_ctx *c, prefetcher *p, const volatile sig_atomic_t *stop);
-/* True once saet_prefetch_next has found the end. */
+/* Waits for the next window, and gives its place. NULL past the end, on error, and once `stop` is
+   set. */
+const window_place *saet_prefetch_wait(saet_ctx *c, prefetcher *p,
+                                       const volatile sig_atomic_t *stop);
+/* Takes that window, and starts to refill the one before, from which nothing more may be queued.
+   NULL, with that one untouched, at the end. */
+const window *saet_prefetch_take(saet_ctx *c, prefetcher *p);
+/* True once saet_prefetch_take has found the end. */
 bool saet_prefetch_ended(const prefetcher *p);
 
 #endif

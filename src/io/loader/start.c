@@ -22,6 +22,7 @@ static const char *problem_with(const saet_loader_options *o) {
     if (o->holdout < SAET_HOLDOUT_AUTO || o->holdout > MOST_ROWS)
         return "holdout must be from 0 to 2^30 rows";
     if (o->epochs < 0) return "epochs must not be negative";
+    if (o->pipe_rows < 0) return "pipe_rows must not be negative";
     if (o->drop_outliers != 0 && !(o->drop_outliers > 1 && isfinite(o->drop_outliers)))
         return "factor for dropping outliers must be above 1, or 0 for none";
     return NULL;
@@ -118,8 +119,8 @@ static bool check_position(saet_ctx *c, const saet_loader *loader) {
     if (same) return true;
     char *text = saet_json_dump(c, wanted);
     saet_fail(c, SAET_ERROR_INPUT,
-              "cannot resume: %s starts over, or elsewhere than the run stopped; restart the "
-              "producer with --position '%s'",
+              "cannot resume: %s starts over, or elsewhere than the run stopped; give the "
+              "producer --resume-from with the run's folder, or --position '%s'",
               saet_pipe_name(loader->data.pipe), text ? text : "");
     free(text);
     return false;

@@ -1,0 +1,35 @@
+/* The course of a run or a sweep: its batches, its checkpoints, and how it comes to an end. */
+#ifndef TRAIN_SAE_COURSE_H
+#define TRAIN_SAE_COURSE_H
+
+#include "progress.h"
+#include "training_data.h"
+
+typedef struct {
+    settings *s;
+    saet_checkpoints *checkpoints;
+    saet_loader *loader;
+    progress progress;
+    int64_t step, rows; /* so far */
+    int64_t saved_step; /* or -1 */
+    bool stopped;       /* by a signal */
+    bool data_broke;    /* nothing after that can be resumed exactly, so nothing more is saved */
+    /* An error that waits until the models are saved. */
+    saet_status failure;
+    char cause[1024];
+} course;
+
+/* Claims --out, and refuses to resume with other options. It comes before the data is opened. */
+void open_course(saet_ctx *c, settings *s, course *run);
+/* Once the loader is set and the trainers are tracked. The last thing that can refuse a run. */
+void start_course(saet_ctx *c, course *run);
+/* Saves a checkpoint if one is due, then counts a step and gives its batch. False at the end. */
+bool next_step(saet_ctx *c, course *run, training_batch *batch);
+/* True if the steps were cut short, by a signal or by the data. */
+bool was_interrupted(const course *run);
+/* Saves the last checkpoint of a run that was not, once the trainers are flushed. */
+void save_finished_course(saet_ctx *c, course *run);
+/* Once the models are saved: records any error that has waited, or says how to go on. */
+void close_course(saet_ctx *c, const course *run);
+
+#endif

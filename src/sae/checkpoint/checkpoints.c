@@ -1,0 +1,165 @@
+/* A run's checkpoints from opening to closing, and when one is due. */
+#include "sae/checkpoint/checkpoints.h"
+
+#include "sae/model.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { USUAL_KEEP = 2, USUAL_SECONDS = 600, TRAINING_PER_SAVING = 20 };
+
+static void free_checkpoints(saet_ctx *c, void *object) {
+    saet_checkpoints *checkpoints = object;
+    (void)c;
+    json_decref(checkpoints->resumed);
+    for (int i = 0; i < checkpoints->item_count; i++) saet_tracked_free(&checkpoints->items[i]);
+    free(checkpoints->items);
+    free(checkpoints->latest);
+    saet_folder_close(&checkpoints->folder);
+}
+
+static const saet_object_type checkpoints_type = {"set of checkpoints", free_checkpoints};
+
+bool saet_checkpoints_check(saet_ctx *c, const saet_checkpoints *checkpoints) {
+    return saet_object_check(c, &checkpoints_type, checkpoints);
+}
+
+static void check_options(saet_ctx *c, const saet_checkpoint_options *options) {
+    if (options->keep < 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "cannot keep %" PRId64 " checkpoints", options->keep);
+    if (options->every_steps < SAET_CHECKPOINT_NEVER || !(options->every_seconds >= 0))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the time between checkpoints must not be negative");
+}
+
+saet_checkpoints *saet_checkpoints_open(saet_ctx *c, const saet_checkpoint_options *options) {
+    saet_checkpoint_options known = {0};
+    saet_sae_read_struct(c, "the checkpoints' options", &known, sizeof known, options);
+    check_options(c, &known);
+    saet_checkpoints *checkpoints = saet_object_new(c, &checkpoints_type, sizeof *checkpoints);
+    if (!checkpoints) return NULL;
+    checkpoints->options = known;
+    checkpoints->options.folder = NULL;
+    if (known.keep == 0) checkpoints->options.keep = USUAL_KEEP;
+
+    saet_folder_open(c, &checkpoints->folder, known.folder);
+    if (known.resume)
+        saet_checkpoint_open_newest(c, checkpoints);
+    else if (!known.overwrite && saet_folder_newest_before(c, &checkpoints->folder, INT64_MAX) >= 0)
+        saet_fail(c, SAET_ERROR_INPUT,
+                  "%s holds an earlier run's checkpoints; resume or overwrite them", known.folder);
+    if (saet_ok(c)) return checkpoints;
+    saet_checkpoints_close(c, checkpoints);
+    return NULL;
+}
+
+void saet_checkpoints_close(saet_ctx *c, saet_checkpoints *checkpoints) {
+    saet_object_free(c, &checkpoints_type, checkpoints);
+}
+
+static void check_all_is_tracked(saet_ctx *c, const saet_checkpoints *checkpoints) {
+    json_t *fields;
+    const char *name;
+    json_object_foreach(checkpoints->resumed, name, fields) {
+        int i = 0;
+        while (i < checkpoints->item_count && strcmp(checkpoints->items[i].name, name) != 0) i++;
+        if (i == checkpoints->item_count)
+            saet_fail(c, SAET_ERROR_INPUT, "cannot resume: %s has \"%s\", which this run lacks",
+                      checkpoints->latest, name);
+    }
+}
+
+/* A new checkpoint is whole before an old one goes, so there must be room for one more. */
+static void check_room(saet_ctx *c, saet_checkpoints *checkpoints) {
+    if (checkpoints->options.every_steps == SAET_CHECKPOINT_NEVER) return;
+    const double gib = 1 << 30;
+    double room = saet_folder_room(c, &checkpoints->folder) / gib, each = checkpoints->bytes / gib;
+    int64_t keep = checkpoints->options.keep;
+    if (room < 2 * each)
+        saet_fail(c, SAET_ERROR_IO,
+                  "too little disk for checkpoints: two of them need %.3g GiB, and %s has %.3g GiB",
+                  2 * each, checkpoints->folder.path, room);
+    else if (room < ((double)keep + 1) * each)
+        saet_checkpoints_warn(checkpoints,
+                              "too little disk to keep %" PRId64 " checkpoints of %.3g GiB and "
+                              "write one more: %s has %.3g GiB",
+                              keep, each, checkpoints->folder.path, room);
+}
+
+int64_t saet_checkpoints_start(saet_ctx *c, saet_checkpoints *checkpoints) {
+    if (!saet_checkpoints_check(c, checkpoints)) return 0;
+    if (checkpoints->started)
+        saet_fail(c, SAET_ERROR_STATE, "the checkpoints have started already");
+    check_all_is_tracked(c, checkpoints);
+    check_room(c, checkpoints);
+    if (checkpoints->latest)
+        saet_folder_set_aside_after(c, &checkpoints->folder, checkpoints->latest_step);
+    saet_folder_prune(c, &checkpoints->folder, checkpoints->latest ? INT64_MAX : 0);
+    if (!saet_ok(c)) return 0;
+    json_decref(checkpoints->resumed);
+    checkpoints->resumed = NULL;
+    checkpoints->started = true;
+    checkpoints->latest_seconds = saet_sae_seconds();
+    return checkpoints->latest_step;
+}
+
+static bool check_started(saet_ctx *c, const saet_checkpoints *checkpoints) {
+    if (!saet_checkpoints_check(c, checkpoints)) return false;
+    if (!checkpoints->started) saet_fail(c, SAET_ERROR_STATE, "call saet_checkpoints_start first");
+    return checkpoints->started;
+}
+
+bool saet_checkpoints_due(saet_ctx *c, const saet_checkpoints *checkpoints, int64_t steps) {
+    if (!check_started(c, checkpoints)) return false;
+    const saet_checkpoint_options *options = &checkpoints->options;
+    if (options->every_steps == SAET_CHECKPOINT_NEVER || steps <= checkpoints->latest_step)
+        return false;
+    if (options->every_steps > 0) return steps % options->every_steps == 0;
+    double usual = fmax(USUAL_SECONDS, TRAINING_PER_SAVING * checkpoints->seconds_to_save);
+    double interval = options->every_seconds > 0 ? options->every_seconds : usual;
+    return saet_sae_seconds() - checkpoints->latest_seconds >= interval;
+}
+
+void saet_checkpoints_save(saet_ctx *c, saet_checkpoints *checkpoints, int64_t steps) {
+    /* Waiting brings to light any fault that the GPU has yet to report. */
+    if (saet_wait(c) != SAET_OK || !check_started(c, checkpoints)) return;
+    if (steps < checkpoints->latest_step || steps == INT64_MAX)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "a checkpoint after %" PRId64 " steps cannot follow one after %" PRId64, steps,
+                  checkpoints->latest_step);
+    double began = saet_sae_seconds();
+    char *path = saet_folder_file(c, &checkpoints->folder, steps);
+    if (saet_ok(c)) saet_checkpoint_write(c, checkpoints, path, steps);
+    if (!saet_ok(c)) {
+        free(path);
+        return;
+    }
+    free(checkpoints->latest);
+    checkpoints->latest = path;
+    checkpoints->latest_step = steps;
+    saet_folder_prune(c, &checkpoints->folder, checkpoints->options.keep);
+    checkpoints->latest_seconds = saet_sae_seconds();
+    checkpoints->seconds_to_save = checkpoints->latest_seconds - began;
+}
+
+const char *saet_checkpoints_latest(saet_ctx *c, const saet_checkpoints *checkpoints) {
+    return saet_checkpoints_check(c, checkpoints) ? checkpoints->latest : NULL;
+}
+
+void saet_checkpoints_warn(saet_checkpoints *checkpoints, const char *format, ...) {
+    if (checkpoints->warning_count == MOST_CHECKPOINT_WARNINGS) return;
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(checkpoints->warnings[checkpoints->warning_count++],
+                    sizeof *checkpoints->warnings, format, values);
+    va_end(values);
+}
+
+const char *saet_checkpoints_warning(saet_ctx *c, saet_checkpoints *checkpoints) {
+    if (!saet_checkpoints_check(c, checkpoints)) return NULL;
+    bool any = checkpoints->warnings_fetched < checkpoints->warning_count;
+    return any ? checkpoints->warnings[checkpoints->warnings_fetched++] : NULL;
+}

@@ -1,0 +1,84 @@
+#include "sae/line_log.h"
+
+#include "sae/model.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void fail_to_write(saet_ctx *c, const char *path) {
+    saet_fail(c, SAET_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
+}
+
+void saet_log_open(saet_ctx *c, line_log *log, const char *folder, const char *name) {
+    saet_sae_make_folder(c, folder);
+    char *path = saet_sae_path(c, folder, name);
+    log->file = saet_ok(c) ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+    if (log->file >= 0) {
+        log->path = path;
+        return;
+    }
+    if (path) fail_to_write(c, path);
+    free(path);
+}
+
+/* The file may also have fewer lines than the run left, if someone has removed it since. */
+static bool find_end(line_log *log) {
+    char block[4096];
+    int64_t lines = 0, offset = 0;
+    log->bytes = 0;
+    for (ssize_t got = 1; got > 0 && lines < log->lines; offset += got) {
+        got = pread(log->file, block, sizeof block, offset);
+        if (got < 0) return false;
+        for (ssize_t i = 0; i < got && lines < log->lines; i++) {
+            if (block[i] != '\n') continue;
+            lines++;
+            log->bytes = offset + i + 1;
+        }
+    }
+    log->lines = lines;
+    return true;
+}
+
+static bool trim(saet_ctx *c, line_log *log) {
+    if (!log->trimmed) log->trimmed = find_end(log) && ftruncate(log->file, log->bytes) == 0;
+    if (!log->trimmed) fail_to_write(c, log->path);
+    return log->trimmed;
+}
+
+static bool write_all(int file, const char *bytes, size_t count, int64_t offset) {
+    for (size_t done = 0; done < count;) {
+        ssize_t put = pwrite(file, bytes + done, count - done, offset + (int64_t)done);
+        if (put < 0 && errno != EINTR) return false;
+        if (put > 0) done += (size_t)put;
+    }
+    return true;
+}
+
+void saet_log_append(saet_ctx *c, line_log *log, const char *line) {
+    char *bytes = saet_sae_copy_text(c, line);
+    if (bytes && trim(c, log)) {
+        size_t count = strlen(line) + 1;
+        bytes[count - 1] = '\n';
+        if (write_all(log->file, bytes, count, log->bytes)) {
+            log->lines++;
+            log->bytes += (int64_t)count;
+        } else {
+            fail_to_write(c, log->path);
+            log->trimmed = ftruncate(log->file, log->bytes) == 0;
+        }
+    }
+    free(bytes);
+}
+
+void saet_log_sync(saet_ctx *c, line_log *log) {
+    if (log->path && saet_ok(c) && trim(c, log) && fsync(log->file) != 0 && errno != EINVAL)
+        fail_to_write(c, log->path);
+}
+
+void saet_log_close(line_log *log) {
+    if (log->path) close(log->file);
+    free(log->path);
+}
