@@ -1,4 +1,5 @@
-/* An architecture that is not bundled, with the library's loader, trainer, metrics and saving.
+/* An architecture that is not bundled, with the library's loader, trainer, metrics, checkpoints and
+   saving. Run it again, and it goes on from where it was stopped.
 
        custom_sae ROWS_A ROWS_B OUT
 
@@ -10,6 +11,7 @@
 
    The penalty lets a latent that only one stream needs vanish from the other's decoder. */
 #include <saetape/arch.h>
+#include <saetape/checkpoint.h>
 #include <saetape/ops.h>
 
 #include <stdio.h>
@@ -94,14 +96,19 @@ static const saet_arch crosscoder = {.size = sizeof(saet_arch),
                                      .decode = decode,
                                      .loss = loss};
 
-static void train(saet_ctx *c, saet_sae *sae, saet_loader *loader, const char *folder) {
+static void train(saet_ctx *c, saet_sae *sae, saet_loader *loader, saet_checkpoints *checkpoints,
+                  const char *folder) {
     saet_trainer_options options = {.size = sizeof options};
     saet_trainer_defaults(c, sae, EPOCHS * saet_loader_rows(c, loader) / BATCH, BATCH, &options);
     options.folder = folder;
     saet_trainer *trainer = saet_trainer_new(c, sae, &options);
-    for (int64_t step = 0; step < options.steps && saet_ok(c); step++) {
+    saet_track_trainer(c, checkpoints, "crosscoder", trainer, NULL);
+    for (int64_t step = saet_checkpoints_start(c, checkpoints);
+         step < options.steps && saet_ok(c);) {
         saet_tensor a = saet_loader_next(c, loader), b = saet_loader_batch(c, loader, 1);
         saet_trainer_step(c, trainer, (saet_tensor[]){a, b});
+        if (saet_checkpoints_due(c, checkpoints, ++step))
+            saet_checkpoints_save(c, checkpoints, step);
     }
     saet_trainer_flush(c, trainer);
     saet_trainer_save(c, trainer, folder);
@@ -123,14 +130,16 @@ int main(int argc, char **argv) {
     saet_device device = saet_device_parse(c, "auto");
     saet_set_precision(c, saet_fastest_precision(c, device));
 
+    saet_checkpoints *checkpoints = saet_checkpoints_open(
+        c, SAET_CHECKPOINTS(.folder = folder, .resume = true, .every_steps = 100));
     const saet_stream_options *streams[] = {SAET_STREAM(.paths = paths, .path_count = 1),
                                             SAET_STREAM(.paths = paths + 1, .path_count = 1)};
-    saet_loader *loader = saet_loader_new(
-        c, streams, STREAMS,
+    saet_loader *loader = saet_track_new_loader(
+        c, checkpoints, "data", streams, STREAMS,
         SAET_LOADER(.batch = BATCH, .device = device, .holdout = SAET_HOLDOUT_AUTO));
     saet_sae *sae = saet_sae_new(c, SAET_SAE(.arch = &crosscoder, .loader = loader,
                                              .latents = 8 * saet_loader_width(c, loader, 0)));
-    train(c, sae, loader, folder);
+    train(c, sae, loader, checkpoints, folder);
     print_fvu(c, "trained", sae, loader);
     print_fvu(c, "reloaded", saet_sae_load(c, folder, &crosscoder, device), loader);
 

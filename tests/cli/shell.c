@@ -1,6 +1,7 @@
 #include "cli/shell.h"
 
 #include <spawn.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -53,6 +54,22 @@ shell_result shell_fails(const char *command, int status, const char *cause) {
     ck_assert_msg(line && count_lines(line) == 1, "no last line of error in: %.900s", result.err);
     ASSERT_CONTAINS(line, cause);
     return result;
+}
+
+const char *formatted(const char *format, ...) {
+    static char text[2048];
+    va_list values;
+    va_start(values, format);
+    ck_assert_uint_lt((size_t)vsnprintf(text, sizeof text, format, values), sizeof text);
+    va_end(values);
+    return text;
+}
+
+void copy_fixture(const char *name) {
+    char *folder = realpath(formatted("tests/fixtures/%s", name), NULL);
+    ck_assert_msg(folder, "no fixture %s: run the tests from the repository's root", name);
+    shell_ok(formatted("cp -r '%s'/. .", folder));
+    free(folder);
 }
 
 int count_lines(const char *text) {

@@ -19,6 +19,11 @@ shell_result shell_ok(const char *command);
 /* Asserts that a command ends with this status, no result, and a last line that has this text. */
 shell_result shell_fails(const char *command, int status, const char *cause);
 
+/* Copies what is in a folder of tests/fixtures into the test's folder. */
+void copy_fixture(const char *name);
+/* As printf would write it. The text lives until the next such call. */
+const char *formatted(const char *format, ...) SAET_PRINTF(1, 2);
+
 #define ASSERT_CONTAINS(text, part)                                                                \
     ck_assert_msg(strstr(text, part), "no \"%s\" in: %.900s", part, text)
 int count_lines(const char *text);

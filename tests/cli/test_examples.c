@@ -43,5 +43,7 @@ TEST(the_crosscoder_explains_two_streams_of_different_scales) {
     double fvu = number_after(run.out, "trained model:");
     ck_assert_double_lt(fvu, 0.2);
     ck_assert_double_eq_tol(number_after(run.out, "reloaded model:"), fvu, 2e-4);
+    shell_ok("mv run/sae_weights.safetensors first && test -e run/step-000000200.safetensors && "
+             "custom_sae a.npy b.npy run && cmp first run/sae_weights.safetensors");
 }
 END_TEST

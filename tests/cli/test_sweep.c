@@ -16,7 +16,7 @@ static void assert_same_as_alone(const char *table, const char *name, const char
     char command[512];
     (void)snprintf(command, sizeof command,
                    TRAIN "%s --out alone --overwrite && "
-                         "diff -r -x run.json -x metrics.jsonl alone sweep/%s",
+                         "diff -r -x run.json -x metrics.jsonl -x checkpoints alone sweep/%s",
                    options, name);
     shell_result alone = shell_ok(command);
     char expected[64];
@@ -31,7 +31,7 @@ DEVICE_TEST(each_run_has_the_bits_that_it_has_alone) {
     make_rows();
     shell_result sweep = shell_ok(TRAIN "--k 2,4 --lr=1e-3,0.01 --out sweep");
     ck_assert_str_eq(shell_ok("LC_ALL=C ls -A sweep").out,
-                     "k2_lr0.01\nk2_lr1e-3\nk4_lr0.01\nk4_lr1e-3\n");
+                     "checkpoints\nk2_lr0.01\nk2_lr1e-3\nk4_lr0.01\nk4_lr1e-3\n");
     ck_assert_int_eq(count_lines(sweep.out), 5);
     assert_same_as_alone(sweep.out, "k2_lr0.01", "--k 2 --lr 0.01");
     assert_same_as_alone(sweep.out, "k4_lr1e-3", "--k 4 --lr 1e-3");

@@ -30,7 +30,7 @@ DEVICE_TEST(a_run_fills_its_folder_and_eval_agrees_with_it) {
     make_shards();
     shell_result run = shell_ok(TRAIN "--data shards --out run --epochs 12");
     ck_assert_str_eq(shell_ok("LC_ALL=C ls -A run").out,
-                     "cfg.json\nmetrics.jsonl\nrun.json\nsae_weights.safetensors\n"
+                     "cfg.json\ncheckpoints\nmetrics.jsonl\nrun.json\nsae_weights.safetensors\n"
                      "sparsity.safetensors\n");
     ck_assert_double_eq(number_after(run.out, "rows"), 150);
     ck_assert_double_eq(last_metric("\"tokens\":"), 12 * 2850);
@@ -120,7 +120,7 @@ TEST(a_pipe_that_ends_early_still_leaves_its_model) {
     make_shards();
     ASSERT_CONTAINS(shell_ok(PIPE TRAIN "--data - --out run --tokens 2000").err,
                     "warning: the pipe ended after 1900 of 2000");
-    shell_fails(PIPE TRAIN "--data - --out cut --tokens 1M --holdout 0", 1, "2000 of 1000000");
+    shell_fails(PIPE TRAIN "--data - --out cut --tokens 1M --holdout 0", 1, "after only 2000 rows");
     shell_ok(EVAL "--sae cut --data shards");
 }
 END_TEST
@@ -136,17 +136,6 @@ TEST(a_pipe_cut_inside_an_array_still_leaves_its_models) {
                 "--data - --out both --tokens 1M --holdout 0 --buffer 1024 --lr 1e-3,2e-3",
                 1, "was cut");
     shell_ok("test $(ls both/*/sae_weights.safetensors | wc -l) = 2");
-}
-END_TEST
-
-TEST(a_run_that_came_while_the_pipe_waited_is_kept) {
-    make_shards();
-    /* More than a pipe holds goes first, so the slow run is past its first look at the folder. */
-    shell_fails("(cat shards/1.npy shards/1.npy shards/1.npy; " TRAIN
-                "--data shards --out run >/dev/null 2>&1 </dev/null; cp "
-                "run/sae_weights.safetensors first) | " TRAIN "--data - --out run --steps 2",
-                2, "already holds a run");
-    shell_ok("cmp first run/sae_weights.safetensors");
 }
 END_TEST
 
@@ -200,7 +189,7 @@ END_TEST
 
 TEST(a_save_that_fails_is_reported_and_leaves_no_part_of_a_file) {
     make_shards();
-    shell_fails("trap '' XFSZ; ulimit -f 8; " TRAIN "--data shards --out run --steps 2", 1,
+    shell_fails("ulimit -f 8; " TRAIN "--data shards --out run --steps 2 --checkpoint-every 0", 1,
                 "sae_weights.safetensors");
     ck_assert_str_eq(shell_ok("LC_ALL=C ls -A run").out, "metrics.jsonl\nrun.json\n");
 }

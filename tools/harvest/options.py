@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NoReturn
 
+from harvest.checkpoints import resume_position
 from harvest.errors import InputError
 from harvest.position import Position
 
@@ -108,8 +109,17 @@ def _parser() -> _Parser:
         help=f"rows a file (default: {FOLDER_SHARD_ROWS}, or {PIPE_SHARD_ROWS} in a pipe)",
     )
     add("--overwrite", action="store_true", help="replace the shards that the folder holds")
-    add("--position", type=Position.from_json, metavar="JSON", help="restart at a file's position")
     add("--quiet", action="store_true", help="print no progress")
+
+    add = parser.add_argument_group("restarting").add_mutually_exclusive_group().add_argument
+    add(
+        "--resume-from",
+        dest="position",
+        type=resume_position,
+        metavar="DIR",
+        help="go on where that training run's checkpoint needs the pipe; with none yet, start",
+    )
+    add("--position", type=Position.from_json, metavar="JSON", help="restart at a file's position")
     return parser
 
 
