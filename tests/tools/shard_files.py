@@ -13,6 +13,7 @@ class Shards:
     lengths: list
     positions: list
     sae_lens: dict
+    vocabulary: list | None
 
     def __getitem__(self, name):
         return self.tensors[name]
@@ -29,12 +30,14 @@ def read_folder(folder):
         with safe_open(path, "pt") as file:
             files.append({name: file.get_tensor(name) for name in list(file.keys())})
             metadata.append(file.metadata())
+    vocabulary = metadata[0].pop("vocabulary", "null")
     assert all(set(keys) == {"sae_lens", "position"} for keys in metadata)
     return Shards(
         {name: torch.cat([file[name] for file in files]) for name in files[0]},
         [len(file["tokens"]) for file in files],
         [keys["position"] for keys in metadata],
         json.loads(metadata[0]["sae_lens"]),
+        json.loads(vocabulary),
     )
 
 

@@ -46,6 +46,8 @@ def _produce(options: Options, output: Folder | Pipe) -> None:
     from harvest.rows import regroup
     from harvest.serialise import serialise
 
+    # Readers take metadata from their first file, and would only be slowed by more vocabularies.
+    opening_row = options.start.first_row if isinstance(output, Pipe) else 0
     with ExitStack() as threads:
         try:
             if options.convert:
@@ -61,7 +63,7 @@ def _produce(options: Options, output: Folder | Pipe) -> None:
             for shard in regroup(batches, options.shard_rows, options.start, options.tokens):
                 if shard.position.first_row == options.start.first_row and not options.quiet:
                     _say(source.description)
-                output.write(serialise(shard, source.sae_lens))
+                output.write(serialise(shard, source, shard.position.first_row == opening_row))
                 progress.add(len(shard))
         except torch.cuda.OutOfMemoryError as error:
             raise InputError("the GPU is out of memory: try a smaller --batch") from error

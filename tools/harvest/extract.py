@@ -13,6 +13,7 @@ from harvest.hooks import parse_hook
 from harvest.options import DEFAULT_CONTEXT, Options
 from harvest.source import SAE_LENS_VERSION, Source
 from harvest.text import Piece, dataset_pieces, file_pieces
+from harvest.vocabulary import vocabulary_of
 
 # Tokens times the model's width: 32,768 tokens of GPT-2 on a GPU, and 2,048 on a CPU.
 BATCH_ELEMENTS = {"cuda": 32_768 * 768, "cpu": 2_048 * 768}
@@ -63,6 +64,7 @@ def extract(options: Options, threads: ExitStack) -> Source:
     if context > longest:
         raise InputError(f"--context {context} is more than the model's {longest} positions")
 
+    vocabulary = vocabulary_of(tokenizer)  # before another thread takes the tokenizer
     fitting = max(1, BATCH_ELEMENTS[device.type] // (config.hidden_size * context))
     batch_size = options.batch or options.start.batch or fitting
     tokenised = tokenise(_pieces(options), tokenizer)
@@ -79,4 +81,5 @@ def extract(options: Options, threads: ExitStack) -> Source:
         map(hooked.run, batches),
         _sae_lens_metadata(options, context, special),
         f"{options.model} on {device} in {precision}, {batch_size} contexts of {context} a batch",
+        vocabulary,
     )

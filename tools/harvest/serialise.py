@@ -11,14 +11,16 @@ from typing import Any
 import torch
 
 from harvest.rows import Shard
+from harvest.source import Source
 
 DTYPE_NAMES = {torch.bfloat16: "BF16", torch.int32: "I32"}
 
 
-def serialise(shard: Shard, sae_lens: dict[str, Any]) -> Iterator[memoryview]:
-    header: dict[str, Any] = {
-        "__metadata__": {"sae_lens": json.dumps(sae_lens), "position": shard.position.to_json()}
-    }
+def serialise(shard: Shard, source: Source, with_vocabulary: bool) -> Iterator[memoryview]:
+    metadata = {"sae_lens": json.dumps(source.sae_lens), "position": shard.position.to_json()}
+    if with_vocabulary and source.vocabulary is not None:
+        metadata["vocabulary"] = json.dumps(source.vocabulary, separators=(",", ":"))
+    header: dict[str, Any] = {"__metadata__": metadata}
     # Widest elements first, so that each tensor is aligned whatever the row count.
     tensors = sorted(shard.parts[0].items(), key=lambda item: -item[1].element_size())
     offset = 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harvest.rows import Rows
+from harvest.vocabulary import Entry
 
 # Without a version, SAELens reads cfg.json by its rules for files older than 6.0.
 SAE_LENS_VERSION = {"sae_lens_version": "6.0.0"}
@@ -15,3 +16,4 @@ class Source:
     batches: Iterator[Rows]
     sae_lens: dict[str, Any]  # the "metadata" of cfg.json in an SAE trained on these rows
     description: str
+    vocabulary: list[Entry] | None = None
