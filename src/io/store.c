@@ -1,6 +1,7 @@
 /* Files are read with pread and never mapped: a mapped file that shrinks kills the process. */
 #include "io/store.h"
 
+#include "io/cannot_open.h"
 #include "io/common.h"
 
 #include <errno.h>
@@ -17,8 +18,7 @@ bool saet_store_open(saet_ctx *c, store *s, const char *path) {
     *s = (store){.name = path, .fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     s->is_open = s->fd >= 0;
     struct stat status;
-    if (!s->is_open || fstat(s->fd, &status) != 0)
-        return REFUSE(c, "cannot open %s: %s", path, strerror(errno));
+    if (!s->is_open || fstat(s->fd, &status) != 0) return saet_cannot_open(c, path);
     if (!S_ISREG(status.st_mode))
         return REFUSE(c, "%s is %s, where a file is needed", path,
                       S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");

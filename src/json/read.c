@@ -1,4 +1,5 @@
 /* Reading JSON: the text is made into strict UTF-8 JSON, and Jansson parses that. */
+#include "io/cannot_open.h"
 #include "json/json.h"
 #include "json/locale.h"
 
@@ -101,11 +102,16 @@ static size_t make_strict(span text, char *out, int *deepest) {
 static json_t *parse_strict(saet_ctx *c, const char *text, size_t bytes, const char *source) {
     json_error_t error = {0};
     locale_t callers = saet_json_locale_begin();
+    errno = 0;
     json_t *value = json_loadb(text, bytes, JSON_DECODE_ANY, &error);
+    bool no_memory = errno == ENOMEM; /* which Jansson's own error seldom says */
     saet_json_locale_end(callers);
     if (value) return value;
-    saet_fail(c, SAET_ERROR_INPUT, "%s is not valid JSON: line %d: %s", source, error.line,
-              error.text);
+    if (no_memory)
+        saet_fail(c, SAET_ERROR_MEMORY, "out of memory while reading %s", source);
+    else
+        saet_fail(c, SAET_ERROR_INPUT, "%s is not valid JSON: line %d: %s", source, error.line,
+                  error.text);
     return NULL;
 }
 
@@ -157,7 +163,7 @@ json_t *saet_json_read(saet_ctx *c, const char *path) {
     if (!saet_ok(c)) return NULL;
     FILE *file = fopen(path, "rbe");
     if (!file) {
-        saet_fail(c, SAET_ERROR_INPUT, "cannot open %s: %s", path, strerror(errno));
+        saet_cannot_open(c, path);
         return NULL;
     }
     size_t bytes = 0;

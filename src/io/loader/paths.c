@@ -1,5 +1,6 @@
 #include "io/loader/paths.h"
 
+#include "io/cannot_open.h"
 #include "io/common.h"
 #include "io/foreign.h"
 
@@ -81,7 +82,7 @@ static bool refuse_folder(saet_ctx *c, const char *folder, const char *mistaken)
 
 static bool add_folder(saet_ctx *c, path_list *list, const char *folder, bool raw) {
     DIR *listing = opendir(folder);
-    if (!listing) return REFUSE(c, "cannot open %s: %s", folder, strerror(errno));
+    if (!listing) return saet_cannot_open(c, folder);
     const char *slash = saet_io_ends_with(folder, "/") ? "" : "/";
     int64_t first = list->count;
     char *mistaken = NULL;

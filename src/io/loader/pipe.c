@@ -1,5 +1,6 @@
 #include "io/loader/pipe.h"
 
+#include "io/cannot_open.h"
 #include "io/common.h"
 #include "io/foreign.h"
 #include "io/npy.h"
@@ -50,7 +51,7 @@ pipe_reader *saet_pipe_open(saet_ctx *c, const char *path) {
     pipe->fd = named ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : STDIN_FILENO;
     pipe->owns_fd = named && pipe->fd >= 0;
     if (pipe->fd < 0)
-        saet_fail(c, SAET_ERROR_INPUT, "cannot open %s: %s", path, strerror(errno));
+        saet_cannot_open(c, path);
     else if (isatty(pipe->fd))
         saet_fail(c, SAET_ERROR_INPUT, "%s is a terminal: pipe the activations in", pipe->name);
 #ifdef F_SETPIPE_SZ
