@@ -47,23 +47,26 @@ void saet_json_set(saet_ctx *c, json_t *object, const char *key, json_t *value) 
     json_decref(valid_key);
 }
 
-static bool reads_back(const char *text, const json_t *value) {
-    json_t *parsed = json_loads(text, JSON_DECODE_ANY, NULL);
-    bool same = json_equal(parsed, value);
-    json_decref(parsed);
-    return same;
+/* 17 digits always read back, but turn 0.1 into 0.10000000000000001, so fewer are tried first.
+   Reading back also finds any text that Jansson left out for want of memory. */
+static char *shortest_text(const json_t *value, size_t flags) {
+    for (size_t digits = 15; digits <= 17; digits++) {
+        char *text = json_dumps(value, flags | JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+        json_error_t error = {0};
+        json_t *parsed = text ? json_loads(text, JSON_DECODE_ANY, &error) : NULL;
+        bool same = json_equal(parsed, value);
+        json_decref(parsed);
+        if (same) return text;
+        free(text);
+        if (!parsed && json_error_code(&error) != json_error_numeric_overflow) break;
+    }
+    return NULL;
 }
 
-/* 17 digits always read back, but turn 0.1 into 0.10000000000000001, so fewer are tried first. */
 static char *dump(saet_ctx *c, const json_t *value, size_t flags) {
     if (!saet_ok(c)) return NULL;
     locale_t callers = saet_json_locale_begin();
-    char *text = NULL;
-    for (size_t digits = 15; digits <= 17; digits++) {
-        free(text);
-        text = json_dumps(value, flags | JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
-        if (text && reads_back(text, value)) break;
-    }
+    char *text = shortest_text(value, flags);
     saet_json_locale_end(callers);
     if (!text) saet_fail(c, SAET_ERROR_MEMORY, "out of memory while writing JSON");
     return text;
