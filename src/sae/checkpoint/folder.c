@@ -102,13 +102,16 @@ static step_list list_steps(saet_ctx *c, const checkpoint_folder *folder, const 
         saet_fail(c, SAET_ERROR_IO, "cannot list %s: %s", folder->path, strerror(errno));
         return list;
     }
-    for (const struct dirent *entry; saet_ok(c) && (entry = readdir(listing));) {
+    for (const struct dirent *entry; saet_ok(c) && (errno = 0, entry = readdir(listing));) {
         int64_t step = step_of(prefix, entry->d_name, suffix);
         int64_t *grown = step < 0 ? NULL : saet_realloc(c, list.steps, list.count + 1, sizeof step);
         if (!grown) continue;
         list.steps = grown;
         list.steps[list.count++] = step;
     }
+    /* A listing that broke off would hide the newest checkpoints. */
+    if (errno != 0)
+        saet_fail(c, SAET_ERROR_IO, "cannot list %s: %s", folder->path, strerror(errno));
     closedir(listing);
     if (list.steps) qsort(list.steps, list.count, sizeof *list.steps, newest_first);
     return list;
