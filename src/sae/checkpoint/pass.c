@@ -133,7 +133,7 @@ void saet_pass_moments(saet_ctx *c, state_pass *pass, const char *part, saet_opt
     char key[NAME_BYTES];
     (void)snprintf(key, sizeof key, "%s.steps", part);
     int64_t steps = saet_optim_param_steps(c, optim, param);
-    saet_pass_count(pass, key, &steps);
+    pass_integer_from(pass, key, &steps, 0, saet_optim_steps(c, optim));
     if (pass->kind == RESTORING && saet_ok(pass->host))
         saet_optim_set_param_steps(c, optim, param, steps);
 }
