@@ -37,8 +37,13 @@ static const saet_object_type optim_type = {"optimiser", free_optim};
 saet_optim *saet_optim_new(saet_ctx *c, saet_optim_kind kind) {
     if ((unsigned)kind > SAET_SGD)
         saet_fail(c, SAET_ERROR_ARGUMENT, "%d is not a kind of optimiser", (int)kind);
+    member *none_yet = saet_realloc(c, NULL, 0, sizeof *none_yet); /* C has no NULL + 0 */
     saet_optim *o = saet_tape(c) ? saet_object_new(c, &optim_type, sizeof *o) : NULL;
-    if (!o) return NULL;
+    if (!o) {
+        free(none_yet);
+        return NULL;
+    }
+    o->members = none_yet;
     o->kind = kind;
     c->steps = &o->steps;
     return o;

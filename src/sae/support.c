@@ -39,7 +39,7 @@ void saet_sae_need_memory(saet_ctx *c, saet_device device, double bytes, const c
     const double gib = 1 << 30;
     int64_t cached = saet_device_counter(c, device, SAET_MEMORY_RESERVED) -
                      saet_device_counter(c, device, SAET_MEMORY_IN_USE);
-    double room = (double)(saet_device_counter(c, device, SAET_MEMORY_AVAILABLE) + cached);
+    double room = (double)saet_device_counter(c, device, SAET_MEMORY_AVAILABLE) + (double)cached;
     if (saet_ok(c) && bytes > room)
         saet_fail(c, SAET_ERROR_MEMORY,
                   "out of memory on %s: %s needs %.2f GiB, and %.2f GiB is available",
