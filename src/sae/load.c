@@ -114,6 +114,25 @@ static void refuse_other_tensors(saet_ctx *c, const saved_model *saved, const sa
     }
 }
 
+static double values_in(saet_shape shape) {
+    double count = 1;
+    for (int axis = 0; axis < shape.rank; axis++) count *= (double)shape.dims[axis];
+    return count;
+}
+
+void saet_saved_check_sizes(saet_ctx *c, const saved_model *saved, const saet_sae *sae) {
+    for (int i = 0; i < sae->weight_count; i++) {
+        if (sae->weights[i].training_only) continue;
+        const char *name = find_stored(saved->layout, &sae->weights[i]).stored_name;
+        double held = values_in(saet_file_shape(c, saved->weights, name));
+        double claimed = values_in(sae->weights[i].shape);
+        if (claimed > held)
+            saet_fail(c, SAET_ERROR_INPUT,
+                      "\"%s\" in %s has %.0f values, but the sizes in %s need %.0f", name,
+                      saved->weights_path, held, saved->config_path, claimed);
+    }
+}
+
 static void load_weight(saet_ctx *c, const saved_model *saved, const sae_weight *weight) {
     saet_tensor values = saet_detach(c, weight->tensor);
     saet_named_tensor stored = saet_as_stored(c, saved->layout, weight, values);
@@ -137,6 +156,8 @@ saet_sae *saet_sae_load(saet_ctx *c, const char *path, const saet_arch *arch, sa
     saet_sae *sae = saet_saved_model(c, &saved, arch);
     if (sae) {
         sae->device = device;
+        saet_sae_declare_weights(c, sae);
+        saet_saved_check_sizes(c, &saved, sae);
         saet_sae_make_weights(c, sae);
         saet_saved_load_weights(c, &saved, sae);
     }

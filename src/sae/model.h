@@ -55,7 +55,9 @@ int64_t saet_sae_check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor 
 
 /* The weight of that name, or NULL. */
 const sae_weight *saet_sae_find_weight(const saet_sae *sae, const char *name);
-/* Runs the architecture's `declare`, then makes its tensors as zeros. */
+/* Runs the architecture's `declare`. */
+void saet_sae_declare_weights(saet_ctx *c, saet_sae *sae);
+/* Makes the declared tensors, as zeros. */
 void saet_sae_make_weights(saet_ctx *c, saet_sae *sae);
 /* The bytes of the parameters, and of the state buffers too if `with_state`. */
 double saet_sae_bytes(const saet_sae *sae, bool with_state);

@@ -27,6 +27,8 @@ typedef struct {
 /* Finds the format of a folder, or of a .npz file, and opens it. Close it even after an error. */
 saved_model saet_saved_open(saet_ctx *c, const char *path);
 void saet_saved_close(saet_ctx *c, saved_model *saved);
+/* Refuses a config that claims more than its weights hold, before anything is allocated for it. */
+void saet_saved_check_sizes(saet_ctx *c, const saved_model *saved, const saet_sae *sae);
 /* Fills the tensors of a model, in raw units. */
 void saet_saved_load_weights(saet_ctx *c, const saved_model *saved, saet_sae *sae);
 /* The name that a format with this layout gives to a weight, and its view of the weight's values.

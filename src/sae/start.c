@@ -76,6 +76,8 @@ static void take_settings(saet_ctx *c, saet_sae *sae, const saet_setting *given)
 }
 
 static void start_weights(saet_ctx *c, saet_sae *sae, uint64_t seed, const saved_model *saved) {
+    saet_sae_declare_weights(c, sae);
+    if (saved->config) saet_saved_check_sizes(c, saved, sae);
     saet_sae_make_weights(c, sae);
     /* Before a saved model too, which lacks the tensors that only training uses. */
     saet_rng rng = saet_rng_new(seed, WEIGHTS_RNG_STREAM);

@@ -95,11 +95,14 @@ double saet_sae_bytes(const saet_sae *sae, bool with_state) {
     return total;
 }
 
-void saet_sae_make_weights(saet_ctx *c, saet_sae *sae) {
+void saet_sae_declare_weights(saet_ctx *c, saet_sae *sae) {
     if (!saet_ok(c)) return;
     sae->declaring = true;
     sae->arch.declare(c, sae);
     sae->declaring = false;
+}
+
+void saet_sae_make_weights(saet_ctx *c, saet_sae *sae) {
     saet_sae_need_memory(c, sae->device, saet_sae_bytes(sae, true), "the model");
     for (int i = 0; i < sae->weight_count; i++) {
         sae_weight *weight = &sae->weights[i];

@@ -107,6 +107,7 @@ static const struct {
     {"k", "7", "k is 7"},
     {"d_in", "\"4\"", "positive integer for \"d_in\""},
     {"d_sae", "5", "W_enc"},
+    {"d_in", "1000000000000", "values, but the sizes in"},
     {"normalize_activations", "\"layer_norm\"", "\"normalize_activations\" to \"layer_norm\""},
     {"apply_b_dec_to_input", "0", "\"apply_b_dec_to_input\" to 0"},
     {"rescale_acts_by_decoder_norm", "1", "\"rescale_acts_by_decoder_norm\" to 1"},
