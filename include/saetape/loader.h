@@ -22,6 +22,9 @@ typedef struct {
     double scale;      /* multiplies the rows; 0: whatever makes their mean norm sqrt(width) */
     bool integers;     /* one integer a row, such as tokens: batches are i64 [rows], unscaled */
     bool optional;     /* if a file lacks `key`, the stream has width 0 and gives null tensors */
+    /* Only its held-out rows are read, so it costs a run nothing and has no bearing on resuming.
+       If they cannot be used, that is a warning and its width is 0, as it is on a resumed pipe. */
+    bool held_out_only;
 } saet_stream_options;
 #define SAET_STREAM(...) SAET_OPTIONS(saet_stream_options, __VA_ARGS__)
 
@@ -62,6 +65,9 @@ SAET_API saet_tensor saet_loader_batch(saet_ctx *c, const saet_loader *loader, i
 /* Held-out rows from `first` on, as a batch: at most `count`, and null past the last. */
 SAET_API saet_tensor saet_loader_held_out(saet_ctx *c, saet_loader *loader, int stream,
                                           int64_t first, int64_t count);
+/* Each held-out row's number in the data: i64 on the CPU, which the loader owns. Null for a resumed
+   pipe. */
+SAET_API saet_tensor saet_loader_held_out_numbers(saet_ctx *c, const saet_loader *loader);
 
 /* The rows in one epoch, before outliers are dropped; -1 for a pipe. */
 SAET_API int64_t saet_loader_rows(saet_ctx *c, const saet_loader *loader);

@@ -172,6 +172,30 @@ DEVICE_TEST(streams_are_shuffled_in_step) {
 }
 END_TEST
 
+DEVICE_TEST(a_stream_for_the_held_out_rows_is_in_no_batch_and_no_state) {
+    const char *shard = blob_write("a.safetensors", numbered_shard(0, 2000));
+    const saet_stream_options *streams[] = {
+        SAET_STREAM(.paths = &shard, .path_count = 1, .scale = 1),
+        SAET_STREAM(.key = "tokens", .integers = true, .held_out_only = true),
+        SAET_STREAM(.key = "target", .integers = true, .held_out_only = true)};
+    saet_loader_options how = *SAET_LOADER(.batch = 256, .device = dev, .holdout = 100);
+    saet_loader *loader = saet_loader_new(c, streams, COUNT_OF(streams), &how);
+    ck_assert_ptr_nonnull(strstr(saet_loader_warning(c, loader), "going on without target, as"));
+    ck_assert_int_eq(saet_loader_width(c, loader, 2), 0);
+    ck_assert_int_eq(saet_dim(c, saet_loader_next(c, loader), 0), 256);
+    ck_assert(saet_is_none(saet_loader_batch(c, loader, 1)));
+
+    row_numbers held = numbers_in(saet_loader_held_out(c, loader, 0, 0, 100));
+    saet_tensor numbers = saet_from_host(c, held.numbers, SAET_SHAPE(100), SAET_I64, dev);
+    ASSERT_CLOSE(saet_loader_held_out(c, loader, 1, 0, 100), numbers, 0);
+    ASSERT_CLOSE(saet_loader_held_out_numbers(c, loader), numbers, 0);
+
+    how.resume = saet_loader_state(c, loader);
+    saet_loader *without = saet_loader_new(c, streams, 1, &how);
+    ASSERT_CLOSE(saet_loader_next(c, without), saet_loader_next(c, loader), 0);
+}
+END_TEST
+
 static const int64_t cuts[] = {0, 1, 5, 7, 23, 39, 40};
 
 DEVICE_LOOP_TEST(a_resumed_loader_gives_the_same_batches, COUNT_OF(cuts)) {

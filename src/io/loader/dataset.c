@@ -16,7 +16,8 @@ static const char *problem_with(const saet_stream_options *o, bool is_first) {
         if (!o->paths[i]) return "has a null path";
     if (is_first && o->path_count == 0) return "needs at least one path";
     if (is_first && (o->integers || o->optional)) return "cannot be integers or optional";
-    if (!o->key && (o->path_count == 0 || o->optional)) return "needs a key";
+    if (o->held_out_only && !o->integers) return "must be integers to be held_out_only";
+    if (!o->key && (o->path_count == 0 || o->optional || o->held_out_only)) return "needs a key";
     if (o->width < 0) return "has a negative width";
     if (!(o->scale >= 0) || isinf(o->scale)) return "needs a finite scale, not below 0";
     return NULL;
@@ -35,6 +36,7 @@ static bool configure(saet_ctx *c, stream *s, const saet_stream_options *o, int 
     s->stated_width = o->width;
     s->integers = o->integers;
     s->optional = o->optional;
+    s->held_out_only = o->held_out_only;
     s->shares_files = o->path_count == 0;
     s->scale = o->integers ? 1 : o->scale;
     return saet_ok(c);
@@ -70,8 +72,10 @@ static bool open_files(saet_ctx *c, dataset *data, stream *s, const saet_stream_
         if (!saet_paths_add(c, &s->files, paths[i], stream_may_be_raw(s))) return false;
     for (int64_t i = 0; i < s->files.count && !s->absent; i++)
         if (!add_file(c, data, s, s->files.paths[i])) return false;
-    return s->absent || s->end_row > 0 ||
-           REFUSE(c, "%s%s no rows", paths[0], count > 1 ? " and the other paths hold" : " holds");
+    if (!s->absent && s->end_row == 0)
+        saet_fail(c, SAET_ERROR_INPUT, "%s%s no rows", paths[0],
+                  count > 1 ? " and the other paths hold" : " holds");
+    return saet_stream_excuse(c, s);
 }
 
 static bool join_pipe(saet_ctx *c, stream *s, const saet_stream_options *o, const char *path) {
@@ -108,18 +112,21 @@ bool saet_dataset_open(saet_ctx *c, dataset *data, const saet_stream_options *co
 void saet_dataset_free(saet_ctx *c, dataset *data) {
     for (int i = 0; i < data->count; i++) saet_stream_free(c, &data->streams[i]);
     free(data->streams);
+    saet_free(c, data->held_out_numbers);
     saet_store_close(&data->scratch);
     saet_pipe_close(data->pipe);
 }
 
 bool saet_dataset_check_aligned(saet_ctx *c, const dataset *data) {
     const stream *first = data->streams;
-    for (stream *s = data->streams; s < streams_end(data); s++) {
+    for (stream *s = data->streams; s < streams_end(data) && saet_ok(c); s++) {
         if (s->absent || s->end_row == first->end_row) continue;
-        return REFUSE(c, "the data has %" PRId64 " rows, but %s has %" PRId64 ": they must pair up",
-                      first->end_row, s->shares_files ? s->key : s->files.paths[0], s->end_row);
+        saet_fail(c, SAET_ERROR_INPUT,
+                  "the data has %" PRId64 " rows, but %s has %" PRId64 ": they must pair up",
+                  first->end_row, s->shares_files ? s->key : s->files.paths[0], s->end_row);
+        saet_stream_excuse(c, s);
     }
-    return true;
+    return saet_ok(c);
 }
 
 int64_t saet_dataset_width(const dataset *data) {

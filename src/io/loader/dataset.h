@@ -15,6 +15,7 @@ typedef struct {
     store scratch;         /* the tensors that had to be inflated or reordered */
     pipe_reader *pipe;     /* NULL for files */
     atomic_bool cancelled; /* tells the threads that read it to give up */
+    saet_tensor held_out_numbers;
 } dataset;
 
 static inline stream *streams_end(const dataset *data) {

@@ -174,7 +174,7 @@ saet_tensor saet_loader_held_out(saet_ctx *c, saet_loader *loader, int index, in
     if (first < 0 || count < 1)
         saet_fail(c, SAET_ERROR_ARGUMENT, "cannot give %" PRId64 " held-out rows from row %" PRId64,
                   count, first);
-    if (!s || s->absent) return SAET_NONE;
+    if (!s || s->width == 0) return SAET_NONE;
     saet_array all = saet_read(c, s->held_out);
     if (!saet_ok(c) || first >= all.shape.dims[0]) return SAET_NONE;
     count = min_i64(count, all.shape.dims[0] - first);
@@ -191,6 +191,10 @@ saet_tensor saet_loader_held_out(saet_ctx *c, saet_loader *loader, int index, in
     if (saet_ok(c)) return saet_temporary(c, batch);
     saet_free(c, batch);
     return SAET_NONE;
+}
+
+saet_tensor saet_loader_held_out_numbers(saet_ctx *c, const saet_loader *loader) {
+    return stream_at(c, loader, 0) ? loader->data.held_out_numbers : SAET_NONE;
 }
 
 int64_t saet_loader_rows(saet_ctx *c, const saet_loader *loader) {

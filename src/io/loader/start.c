@@ -141,6 +141,8 @@ static bool check_new_rows(saet_ctx *c, saet_loader *loader, const json_t *saved
 }
 
 static bool resume_pipe(saet_ctx *c, saet_loader *loader, const json_t *saved) {
+    for (stream *s = loader->data.streams; s < streams_end(&loader->data); s++)
+        if (s->held_out_only) saet_stream_leave_out(s);
     if (!read_first_row(c, loader, loader->place.piece.row)) return false;
     loader->fingerprint = (uint32_t)saet_state_number(c, saved, "fingerprint");
     saet_order_pipe(&loader->order, 0, 0, settle_buffer(loader));
@@ -152,9 +154,18 @@ static bool resume_pipe(saet_ctx *c, saet_loader *loader, const json_t *saved) {
     return in_place && saet_state_load_pipe_start(c, loader, loader->options.pipe_start);
 }
 
+static void settle_stream(saet_loader *loader, stream *s) {
+    s->settled = true;
+    s->absent = s->absent || s->held_out_only;
+    if (!s->objection) return;
+    row_warning warning = {.row = -1 - (s - loader->data.streams)};
+    (void)snprintf(warning.text, sizeof warning.text, "%s", s->objection);
+    saet_loader_warn(loader, &warning);
+}
+
 static void start_reading(saet_ctx *c, saet_loader *loader) {
     dataset *data = &loader->data;
-    for (stream *s = data->streams; s < streams_end(data); s++) s->settled = true;
+    for (stream *s = data->streams; s < streams_end(data); s++) settle_stream(loader, s);
     loader->gathering = saet_io_zeroed(c, data->count, sizeof *loader->gathering);
     loader->batch = saet_io_zeroed(c, data->count, sizeof *loader->batch);
     loader->offset = loader->place_offset;

@@ -23,8 +23,11 @@ static json_t *settings_of(saet_ctx *c, const saet_loader *loader) {
     set_number(c, settings, "the version of the loader's order", STATE_VERSION);
     saet_json_set(c, settings, "reading from a pipe", json_boolean(data->pipe));
     if (!data->pipe) set_number(c, settings, "the number of rows", data->streams->end_row);
-    set_number(c, settings, "the number of streams", data->count);
+    int in_batches = 0;
+    for (stream *s = data->streams; s < streams_end(data); s++) in_batches += !s->held_out_only;
+    set_number(c, settings, "the number of streams", in_batches);
     for (stream *s = data->streams; s < streams_end(data); s++) {
+        if (s->held_out_only) continue;
         char key[32];
         (void)snprintf(key, sizeof key, "stream %d's width", (int)(s - data->streams));
         set_number(c, settings, key, s->width);

@@ -123,18 +123,30 @@ static bool add_entry(saet_ctx *c, stream *s, const catalog *cat, const entry *e
     return true;
 }
 
+void saet_stream_leave_out(stream *s) {
+    s->absent = true;
+    s->width = s->shard_count = 0;
+}
+
+bool saet_stream_excuse(saet_ctx *c, stream *s) {
+    if (!s->held_out_only || saet_error_status(c) != SAET_ERROR_INPUT) return saet_ok(c);
+    char cause[400];
+    (void)snprintf(cause, sizeof cause, "%s", saet_error(c));
+    saet_clear_error(c);
+    s->objection = saet_io_format(c, "going on without %s, as %s", s->key, cause);
+    saet_stream_leave_out(s);
+    return saet_ok(c);
+}
+
 bool saet_stream_add_shard(saet_ctx *c, stream *s, const catalog *cat, store *scratch) {
+    if (!saet_ok(c)) return false;
     if (s->absent || cat->count == 0) return true;
     if (s->width == 0 && !s->metadata) s->metadata = json_incref(cat->metadata);
     const entry *e = s->key ? choose_by_key(c, s, cat) : choose_by_default(c, s, cat);
-    if (!e) {
-        if (!saet_ok(c)) return false;
-        s->absent = true;
-        s->width = s->shard_count = 0;
-        return true;
-    }
-    return saet_entry_readable(c, e, cat->file->name) &&
-           (e->count == 0 || add_entry(c, s, cat, e, scratch));
+    if (!e && saet_ok(c)) saet_stream_leave_out(s);
+    if (e && saet_entry_readable(c, e, cat->file->name) && e->count > 0)
+        add_entry(c, s, cat, e, scratch);
+    return saet_stream_excuse(c, s);
 }
 
 const shard *saet_stream_shard_at(const stream *s, int64_t row) {
@@ -172,4 +184,5 @@ void saet_stream_free(saet_ctx *c, stream *s) {
     free(s->shards);
     saet_paths_free(&s->files);
     free(s->key);
+    free(s->objection);
 }

@@ -17,7 +17,7 @@ typedef struct {
     char *key;                  /* or NULL */
     const element *stated_type; /* or NULL */
     int64_t stated_width;       /* or 0 */
-    bool integers, optional;
+    bool integers, optional, held_out_only;
     bool shares_files; /* with the first stream */
 
     /* What the shards hold. */
@@ -27,9 +27,11 @@ typedef struct {
     int64_t end_row;  /* just past the last shard */
     int64_t width;    /* 0 until there is a row, and for an optional stream that is absent */
     saet_dtype dtype; /* in which rows wait in memory: the shards' own if they agree, else f32 */
-    bool absent, masked;
+    bool absent;      /* from the batches, at least */
+    bool masked;
     bool settled;     /* memory is laid out for that width and dtype */
     json_t *metadata; /* of the first file */
+    char *objection;  /* why a stream that is only for the held-out rows was left out, or NULL */
 
     /* What the sample gave. */
     double scale, variance, median_norm;
@@ -52,6 +54,11 @@ static inline bool stream_is_real(const stream *s) {
 
 /* Chooses the stream's tensor in a file, checks it against the earlier shards, and appends it. */
 bool saet_stream_add_shard(saet_ctx *c, stream *s, const catalog *cat, store *scratch);
+/* From now on the stream is absent, as if its files lacked it. */
+void saet_stream_leave_out(stream *s);
+/* Takes bad input in a stream that is only for the held-out rows as a reason to leave it out.
+   False if an error remains. */
+bool saet_stream_excuse(saet_ctx *c, stream *s);
 /* The shard that holds a row. */
 const shard *saet_stream_shard_at(const stream *s, int64_t row);
 /* Describes `bytes` of raw rows as a nameless tensor, or refuses a size that is not whole rows. */

@@ -149,6 +149,9 @@ void saet_survey_held_out(saet_ctx *c, dataset *data, const row_order *order, do
             int64_t count = compact(&held.list, rows, stream_row_bytes(s));
             s->held_out = saet_from_host(c, rows, SAET_SHAPE(count, s->width), s->dtype, SAET_CPU);
         }
+        int64_t kept = compact(&held.list, held.list.rows, sizeof *held.list.rows);
+        data->held_out_numbers =
+            saet_from_host(c, held.list.rows, SAET_SHAPE(kept), SAET_I64, SAET_CPU);
     }
     table_free(&held, data);
 }
