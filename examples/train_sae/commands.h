@@ -18,6 +18,7 @@ void run_curve_demo(saet_ctx *c, saet_device device, settings *s);
 void run_eval(saet_ctx *c, saet_device device, settings *s);
 void run_encode(saet_ctx *c, saet_device device, settings *s);
 void run_export(saet_ctx *c, saet_device device, settings *s);
+void run_report(saet_ctx *c, saet_device device, settings *s);
 
 /* setup.c */
 

@@ -1,6 +1,7 @@
 #include "course.h"
 
 #include "output.h"
+#include "report/hooks.h"
 #include "run_folder.h"
 #include "stops.h"
 
@@ -61,6 +62,7 @@ void start_course(saet_ctx *c, course *run) {
     if (run->s->resumed && saet_ok(c))
         say("resuming after step %" PRId64 " from %s", run->step,
             saet_checkpoints_latest(c, run->checkpoints));
+    begin_report(c, run->s, run->loader);
 }
 
 static void save(saet_ctx *c, course *run) {

@@ -3,6 +3,7 @@
 #include "commands.h"
 #include "output.h"
 #include "planted.h"
+#include "report/hooks.h"
 #include "run_folder.h"
 
 #include <saetape/ops.h>
@@ -97,6 +98,7 @@ void run_demo(saet_ctx *c, saet_device device, settings *s) {
 
     saet_trainer *trainer = new_trainer(c, s, sae);
     if (claim) saet_checkpoints_start(c, claim);
+    begin_report(c, s, NULL);
     announce_run(c, device, s, sae);
     progress p = progress_start(s->steps, 0, 0);
     for (int64_t step = 1; step <= s->steps && saet_ok(c); step++) {

@@ -2,6 +2,7 @@
    context and a device, and turns what went wrong into one line and an exit status. */
 #include "commands.h"
 #include "output.h"
+#include "report/hooks.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -32,6 +33,8 @@ static const command commands[] = {
     {"export", EXPORT, run_export, "--sae DIR --format sparsify|saelens --out DIR [options]",
      "Write a saved model in another tool's format.",
      "--sae sae/ --format sparsify --out for-sparsify/"},
+    {"report", REPORT, run_report, "DIR [options]",
+     "Write report.html for a run or a sweep, which may still be going on.", "sae/"},
     {.name = NULL},
 };
 
@@ -97,10 +100,11 @@ static int run_command(const command *cmd, int argc, char **argv) {
         cmd->run(c, device, &s);
         status = exit_status(saet_wait(c));
     }
-    if (status != DONE) complain("%s", saet_error(c));
-    if (s.stopped_by) status = STOPPED_BY_SIGNAL + s.stopped_by;
-    saet_ctx_free(c);
-    return status;
+    run_outcome outcome = outcome_of(c, device);
+    saet_ctx_free(c); /* the report may need its memory */
+    finish_report(&s, &outcome);
+    if (status != DONE) complain("%s", outcome.error);
+    return s.stopped_by ? STOPPED_BY_SIGNAL + s.stopped_by : status;
 }
 
 static int dispatch(int argc, char **argv) {

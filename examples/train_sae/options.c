@@ -19,6 +19,8 @@ const option options[] = {
      "replace a run that is in that folder", .otherwise = "refuse"},
     {"out", FIELD(out), TEXT, "FILE", ENCODE, "the .npz file to write", .required_by = ENCODE},
     {"out", FIELD(out), TEXT, "DIR", EXPORT, "the folder to write", .required_by = EXPORT},
+    {"dir", FIELD(out), TEXT, "DIR", REPORT, "the folder of a run or a sweep",
+     .required_by = REPORT, .positional = true},
     {"format", FIELD(format), CHOICE, "sparsify|saelens", EXPORT, "the tool that is to read it",
      .required_by = EXPORT},
     {"overwrite", FIELD(overwrite), FLAG, "", ENCODE | EXPORT, "replace what is there",
@@ -131,21 +133,22 @@ const option options[] = {
 
     {"device", FIELD(device), TEXT, "auto|cpu|cuda[:N]", TRAIN | DEMO | EVAL | ENCODE,
      "auto takes a GPU if there is one", .initial = "auto", .heading = "Hardware"},
-    {"device", FIELD(device), TEXT, "auto|cpu|cuda[:N]", EXPORT, "where the model is held",
+    {"device", FIELD(device), TEXT, "auto|cpu|cuda[:N]", EXPORT | REPORT, "where the model is held",
      .initial = "cpu"},
-    {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", TRAIN | DEMO,
+    {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", TRAIN | DEMO | REPORT,
      "what products read; auto takes the faster", .initial = "auto"},
     {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", EVAL | ENCODE,
      "what products read; auto takes the faster", .initial = "f32"},
-    {"threads", FIELD(threads), COUNT, "N", TRAIN | DEMO | EVAL | ENCODE, "CPU threads",
+    {"threads", FIELD(threads), COUNT, "N", TRAIN | DEMO | EVAL | ENCODE | REPORT, "CPU threads",
      .otherwise = "OMP_NUM_THREADS, or one for each core", .least = 1, .most = 1024},
     {.name = NULL},
 };
 /* clang-format on */
 
 static void print_option(const option *o, int command) {
-    printf("  --%s%s%s%s\n        %s ", o->name, o->kind == FLAG ? "" : " ", o->operand,
-           o->sweeps ? "[,...]" : "", o->help);
+    printf("  ");
+    if (!o->positional) printf("--%s%s", o->name, o->kind == FLAG ? "" : " ");
+    printf("%s%s\n        %s ", o->operand, o->sweeps ? "[,...]" : "", o->help);
     if (o->required_by & command)
         printf("(required)\n");
     else

@@ -50,11 +50,12 @@ typedef struct {
     /* Not options, but what a command finds out. */
     const char *precision_asked; /* before "auto" is worked out */
     bool resumed;                /* there is a checkpoint to go on from */
+    bool owes_report;            /* a run has started in --out */
     int stopped_by;              /* the signal after which the run saved and stopped, or 0 */
 } settings;
 
 /* One bit for each subcommand. */
-enum { TRAIN = 1, DEMO = 2, EVAL = 4, ENCODE = 8, EXPORT = 16 };
+enum { TRAIN = 1, DEMO = 2, EVAL = 4, ENCODE = 8, EXPORT = 16, REPORT = 32 };
 
 typedef enum {
     FLAG,   /* bool */
@@ -77,6 +78,7 @@ struct option {
     const char *otherwise; /* or the default in words */
     int required_by;
     double least, most; /* a `most` of 0 is no limit */
+    bool positional;    /* TEXT that is typed without the option's name */
     bool sweeps;        /* takes a list, as it has no bearing on the batches */
     bool binds_resume;  /* a resumed run must be given it as the first was */
 };

@@ -125,9 +125,16 @@ static const option *find_option(const char *word, int command) {
     if (!is_option(word)) return NULL;
     size_t length = strcspn(word + 2, "=");
     for (const option *o = options; o->name; o++)
-        if ((o->commands & command) && strlen(o->name) == length &&
+        if ((o->commands & command) && !o->positional && strlen(o->name) == length &&
             strncmp(o->name, word + 2, length) == 0)
             return o;
+    return NULL;
+}
+
+/* The option that a bare word would be the value of, or NULL. */
+static const option *vacant_position(settings *s, int command) {
+    for (const option *o = options; o->name; o++)
+        if ((o->commands & command) && o->positional && !*(char **)field_of(s, o)) return o;
     return NULL;
 }
 
@@ -160,7 +167,10 @@ static bool has_required(settings *s, const char *command_name, int command) {
         if (!(o->required_by & command)) continue;
         void *field = field_of(s, o);
         if (o->kind == PATHS ? ((path_list *)field)->count > 0 : *(char **)field != NULL) continue;
-        complain("%s needs --%s %s", command_name, o->name, o->operand);
+        if (o->positional)
+            complain("%s needs %s, %s", command_name, o->operand, o->help);
+        else
+            complain("%s needs --%s %s", command_name, o->name, o->operand);
         return false;
     }
     return true;
@@ -169,7 +179,12 @@ static bool has_required(settings *s, const char *command_name, int command) {
 bool parse_options(const char *command_name, int command, int argc, char **argv, settings *s) {
     set_defaults(s, command);
     for (int next = 0; next < argc;) {
-        const option *o = find_option(argv[next], command);
+        const option *o = argv[next][0] == '-' ? NULL : vacant_position(s, command);
+        if (o) {
+            if (!set_option(s, o, argv[next++])) return false;
+            continue;
+        }
+        o = find_option(argv[next], command);
         if (!o) {
             complain("%s %s; see train_sae %s --help",
                      argv[next][0] == '-' ? "unknown option" : "unexpected word", argv[next],

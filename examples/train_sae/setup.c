@@ -2,6 +2,7 @@
 #include "architecture.h"
 #include "commands.h"
 #include "output.h"
+#include "report/hooks.h"
 #include "run_folder.h"
 
 #include <inttypes.h>
@@ -32,8 +33,9 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkp
     how.batch = s->batch;
     how.drop_outliers = s->drop_outliers;
     saet_stream_options target = target_stream(s, scale);
-    const saet_stream_options *streams[] = {input, &target};
+    const saet_stream_options *streams[] = {input, &target, NULL};
     int count = s->target.count > 0 ? 2 : 1;
+    if (token_stream(s) > 0) streams[count++] = &token_stream_options;
     return checkpoints ? saet_track_new_loader(c, checkpoints, "data", streams, count, &how)
                        : saet_loader_new(c, streams, count, &how);
 }

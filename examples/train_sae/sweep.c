@@ -10,6 +10,7 @@
 #include "course.h"
 #include "init.h"
 #include "output.h"
+#include "report/hooks.h"
 #include "run_folder.h"
 
 #include <inttypes.h>
@@ -51,6 +52,7 @@ static saet_ctx *new_context_like(saet_ctx *c, saet_device device) {
 static bool is_running(saet_ctx *c, sweep_run *run) {
     if (run->retired || saet_ok(run->c)) return !run->retired;
     run->retired = true;
+    note_divergence(run->c, run->folder);
     if (saet_error_status(run->c) == SAET_ERROR_NOT_FINITE && run->trainer)
         say("warning: %s is retired: %s", name_of(run), saet_error(run->c));
     else

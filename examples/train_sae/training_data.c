@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "output.h"
+#include "report/hooks.h"
 #include "stops.h"
 
 #include <inttypes.h>
@@ -72,7 +73,7 @@ saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s,
 
 training_batch next_batch(saet_ctx *c, const settings *s, saet_loader *loader) {
     training_batch batch = {.rows = {saet_loader_next(c, loader)}};
-    say_warnings(c, loader);
+    say_and_note_warnings(c, s, loader);
     if (saet_is_none(batch.rows[0])) return batch;
     if (s->target.count > 0) batch.rows[1] = saet_loader_batch(c, loader, 1);
     batch.count = saet_dim(c, batch.rows[0], 0);

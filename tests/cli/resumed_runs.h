@@ -8,6 +8,7 @@
 #define SMALL_RUN                                                                                  \
     "train_sae train --device $DEVICE --threads 1 --latents 64 --batch 64 --buffer 300 "           \
     "--dead-after 64 "
+#define UNTIL_A_CHECKPOINT "until ls run/checkpoints/step-* >/dev/null 2>&1; do sleep 0.01; done; "
 
 /* Makes the folder "shards", with 900 rows of width 16, and "targets.npy". */
 void make_small_shards(void);

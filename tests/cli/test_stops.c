@@ -3,7 +3,6 @@
 
 #include <signal.h>
 
-#define UNTIL_A_CHECKPOINT "until ls run/checkpoints/step-* >/dev/null 2>&1; do sleep 0.01; done; "
 #define ENDLESS SMALL_RUN "--data shards --k 3 --steps 1B --warmup 5 --checkpoint-every 10 "
 
 static const int stops[] = {SIGINT, SIGTERM, SIGUSR1};

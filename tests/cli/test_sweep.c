@@ -14,10 +14,11 @@ static void make_rows(void) {
 /* Asserts that a sweep's folder has the model of this run alone, and its table that run's FVU. */
 static void assert_same_as_alone(const char *table, const char *name, const char *options) {
     char command[512];
-    (void)snprintf(command, sizeof command,
-                   TRAIN "%s --out alone --overwrite && "
-                         "diff -r -x run.json -x metrics.jsonl -x checkpoints alone sweep/%s",
-                   options, name);
+    (void)snprintf(
+        command, sizeof command,
+        TRAIN "%s --out alone --overwrite && "
+              "diff -r -x run.json -x metrics.jsonl -x checkpoints -x 'report*' alone sweep/%s",
+        options, name);
     shell_result alone = shell_ok(command);
     char expected[64];
     (void)snprintf(expected, sizeof expected, "%10.2f  %10.6f", number_after(alone.out, "l0"),
@@ -31,7 +32,7 @@ DEVICE_TEST(each_run_has_the_bits_that_it_has_alone) {
     make_rows();
     shell_result sweep = shell_ok(TRAIN "--k 2,4 --lr=1e-3,0.01 --out sweep");
     ck_assert_str_eq(shell_ok("LC_ALL=C ls -A sweep").out,
-                     "checkpoints\nk2_lr0.01\nk2_lr1e-3\nk4_lr0.01\nk4_lr1e-3\n");
+                     "checkpoints\nk2_lr0.01\nk2_lr1e-3\nk4_lr0.01\nk4_lr1e-3\nreport.html\n");
     ck_assert_int_eq(count_lines(sweep.out), 5);
     assert_same_as_alone(sweep.out, "k2_lr0.01", "--k 2 --lr 0.01");
     assert_same_as_alone(sweep.out, "k4_lr1e-3", "--k 4 --lr 1e-3");
@@ -43,7 +44,8 @@ DEVICE_TEST(a_run_that_diverges_is_retired_and_the_others_go_on) {
     shell_result sweep = shell_ok(TRAIN "--k 2 --lr 1e30,0.01 --out sweep");
     ASSERT_CONTAINS(sweep.err, "lr1e30 is retired");
     ASSERT_CONTAINS(sweep.out, "diverged");
-    ck_assert_str_eq(shell_ok("ls -A sweep/lr1e30").out, "metrics.jsonl\nrun.json\n");
+    ck_assert_str_eq(shell_ok("LC_ALL=C ls -A sweep/lr1e30").out,
+                     "metrics.jsonl\nreport.html\nreport_notes.json\nrun.json\n");
     assert_same_as_alone(sweep.out, "lr0.01", "--k 2 --lr 0.01");
 
     shell_result hopeless = shell(TRAIN "--k 2,3 --lr 1e30 --out hopeless");

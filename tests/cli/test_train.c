@@ -29,9 +29,10 @@ static double last_metric(const char *label) {
 DEVICE_TEST(a_run_fills_its_folder_and_eval_agrees_with_it) {
     make_shards();
     shell_result run = shell_ok(TRAIN "--data shards --out run --epochs 12");
-    ck_assert_str_eq(shell_ok("LC_ALL=C ls -A run").out,
-                     "cfg.json\ncheckpoints\nmetrics.jsonl\nrun.json\nsae_weights.safetensors\n"
-                     "sparsity.safetensors\n");
+    ck_assert_str_eq(
+        shell_ok("LC_ALL=C ls -A run").out,
+        "cfg.json\ncheckpoints\nmetrics.jsonl\nreport.html\nrun.json\nsae_weights.safetensors\n"
+        "sparsity.safetensors\n");
     ck_assert_double_eq(number_after(run.out, "rows"), 150);
     ck_assert_double_eq(last_metric("\"tokens\":"), 12 * 2850);
     ck_assert_double_eq(last_metric("\"step\":"), ceil(12 * 2850 / 64.0));
@@ -191,7 +192,8 @@ TEST(a_save_that_fails_is_reported_and_leaves_no_part_of_a_file) {
     make_shards();
     shell_fails("ulimit -f 8; " TRAIN "--data shards --out run --steps 2 --checkpoint-every 0", 1,
                 "sae_weights.safetensors");
-    ck_assert_str_eq(shell_ok("LC_ALL=C ls -A run").out, "metrics.jsonl\nrun.json\n");
+    ck_assert_str_eq(shell_ok("LC_ALL=C ls -A run").out,
+                     "metrics.jsonl\nreport_notes.json\nrun.json\n");
 }
 END_TEST
 

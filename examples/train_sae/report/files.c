@@ -1,0 +1,61 @@
+#include "files.h"
+
+#include "../output.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+file_path path_in(saet_ctx *c, const char *folder, const char *name) {
+    file_path path;
+    if (snprintf(path.text, sizeof path.text, "%s/%s", folder, name) >= (int)sizeof path.text)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the path of the folder that holds %s is too long", name);
+    return path;
+}
+
+bool folder_has(saet_ctx *c, const char *folder, const char *name) {
+    file_path path = path_in(c, folder, name);
+    return saet_ok(c) && access(path.text, F_OK) == 0;
+}
+
+void remove_if_there(saet_ctx *c, const char *folder, const char *name) {
+    file_path path = path_in(c, folder, name);
+    if (saet_ok(c) && unlink(path.text) != 0 && errno != ENOENT)
+        saet_fail(c, SAET_ERROR_IO, "cannot remove %s: %s", path.text, strerror(errno));
+}
+
+json_t *read_object_if_there(saet_ctx *c, const char *folder, const char *name) {
+    if (!folder_has(c, folder, name)) return NULL;
+    file_path path = path_in(c, folder, name);
+    json_t *value = saet_json_read(c, path.text);
+    if (json_is_object(value)) return value;
+    saet_fail(c, SAET_ERROR_INPUT, "%s does not hold a JSON object", path.text);
+    json_decref(value);
+    return NULL;
+}
+
+bool excuse(saet_ctx *c, const char *consequence) {
+    if (saet_wait(c) == SAET_OK) return false;
+    say("warning: %s: %s", consequence, saet_error(c));
+    saet_clear_error(c);
+    return true;
+}
+
+double number_in(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+void append_value(saet_ctx *c, json_t *array, json_t *value) {
+    if (json_array_append_new(array, value) != 0)
+        saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the report");
+}
+
+char *compact_json(saet_ctx *c, const json_t *value) {
+    if (!saet_ok(c)) return NULL;
+    char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(5));
+    if (!text) saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the report");
+    return text;
+}

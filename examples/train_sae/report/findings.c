@@ -1,0 +1,192 @@
+/* A figure that a run lacks is NaN, so each test is written to find nothing in that case. */
+#include "findings.h"
+
+#include "files.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef struct {
+    saet_ctx *c;
+    const run_record *run;
+    json_t *findings;
+} review;
+
+/* A difference in FVU below this is not worth a finding, whatever its ratio. */
+static const double small_fvu = 0.02;
+
+SAET_PRINTF(4, 5)
+static void add(const review *r, const char *title, const char *advice, const char *format, ...) {
+    char seen[2048];
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(seen, sizeof seen, format, values);
+    va_end(values);
+    json_t *finding = json_object();
+    saet_json_set(r->c, finding, "title", json_string(title));
+    saet_json_set(r->c, finding, "seen", saet_json_string(seen));
+    saet_json_set(r->c, finding, "advice", json_string(advice));
+    append_value(r->c, r->findings, finding);
+}
+
+/* False for a run whose sparsity comes from a fixed penalty. */
+static bool has_k(const review *r) {
+    return setting_of(r->run, "k") > 0;
+}
+
+static void check_outcome(const review *r) {
+    const char *failure = failure_of(r->run);
+    double done = (double)r->run->history.last_line.step, planned = setting_of(r->run, "steps");
+    if (failure && has_diverged(r->run))
+        add(r, "The run diverged", "Lower --lr, lengthen --warmup, or add --clip 1.", "%s.",
+            failure);
+    else if (failure)
+        add(r, "The run failed", "Mend the cause, and run the same command with --resume.", "%s.",
+            failure);
+    else if (has_finished(r->run) && done < 0.9 * planned)
+        add(r, "The data ended early",
+            "The learning rate never finished its decay. Send more rows, or lower --tokens.",
+            "The run took %.0f of its %.0f steps.", done, planned);
+}
+
+static void check_data(const review *r) {
+    const json_t *warnings = json_object_get(r->run->notes, "warnings");
+    bool outliers_known = setting_of(r->run, "drop_outliers") > 0;
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        const char *warning = json_string_value(json_array_get(warnings, i));
+        const char *norm = warning ? strstr(warning, "times the median norm") : NULL;
+        if (norm && !outliers_known)
+            add(r, "The data has outliers",
+                "Such rows can kill latents, and make FVU look better than it is. Add "
+                "--drop-outliers 10, or leave each context's first token out of the data.",
+                "%.*stimes the median norm.", (int)(norm - warning), warning);
+        else if (warning && !norm)
+            add(r, "The data gave a warning", "Check that the rows are those that you meant.",
+                "%s.", warning);
+        outliers_known = outliers_known || norm;
+    }
+}
+
+static void check_dead(const review *r) {
+    double dead = last_figure(r->run, DEAD_FRACTION);
+    if (!(dead > 0.1)) return;
+    const char *advice =
+        "Lower --lr, raise --aux-weight, train for longer, or use fewer --latents.";
+    if (!(setting_of(r->run, "aux_weight") > 0))
+        advice = "Lower --lr, ask for less sparsity, or use fewer --latents.";
+    if (setting_of(r->run, "aux_weight") == 0)
+        advice = "AuxK, which revives them, is off: try --aux-weight 0.03125, or lower --lr.";
+    add(r, "Many latents are dead", advice, "%.0f%% did not fire in the last %.0f rows.",
+        100 * dead, setting_of(r->run, "dead_after"));
+}
+
+static void check_dense(const review *r) {
+    const firing_rates *rates = &r->run->rates;
+    if (!(rates->dense_l0 > rates->l0 / 3)) return;
+    add(r, "Dense latents do much of the work",
+        has_k(r) ? "Such latents are seldom interpretable. Lower --k, use more --latents, or train "
+                   "for longer."
+                 : "Such latents are seldom interpretable. Raise --l1, or train for longer.",
+        "%" PRId64 " of %" PRId64 " fire on over %.0f%% of the rows, and make up %.0f%% of L0.",
+        rates->dense, rates->latents, 100 * DENSE_RATE, 100 * rates->dense_l0 / rates->l0);
+}
+
+static void check_sparsity(const review *r) {
+    if (!has_finished(r->run)) return;
+    double l0 = held_out_figure(r->run, "l0"), k = setting_of(r->run, "k");
+    if (isnan(l0)) l0 = last_figure(r->run, L0);
+    double width = number_in(r->run->config, "d_in");
+    if (fabs(l0 - k) > 0.25 * k)
+        add(r, "L0 misses its target",
+            l0 < k ? "Latents have stopped firing: lower --lr, or lengthen --warmup."
+                   : "Train for longer, so that the thresholds can settle.",
+            "L0 is %.1f, and --k is %.0f.", l0, k);
+    else if (l0 > width / 2)
+        add(r, "The codes are not sparse", has_k(r) ? "Lower --k." : "Raise --l1.",
+            "L0 is %.1f for rows of width %.0f, where a good fit says little.", l0, width);
+    else if (l0 < 1 && !has_k(r))
+        add(r, "Almost nothing fires", "Lower --l1.", "L0 is %.2g.", l0);
+}
+
+static void check_fit(const review *r) {
+    if (!has_finished(r->run)) return;
+    double steps = (double)r->run->history.last_line.step;
+    double trained = mean_between(&r->run->history, FVU, 0.95 * steps, steps);
+    double unseen = held_out_figure(r->run, "fvu"), fvu = isnan(unseen) ? trained : unseen;
+    if (unseen > 1.25 * trained + small_fvu)
+        add(r, "Held-out rows fit worse",
+            setting_of(r->run, "epochs") > 1
+                ? "The model may have learnt its rows by heart. Use more data and fewer --epochs."
+                : "Use more data, and shuffle its documents: the held-out rows may be unlike the "
+                  "rest.",
+            "FVU is %.3f on them, and %.3f at the end of training.", unseen, trained);
+    else if (fvu > 0.5)
+        add(r, "The fit is poor",
+            has_k(r) ? "Train for longer, raise --k, or sweep --lr."
+                     : "Train for longer, lower --l1, or sweep --lr.",
+            "FVU is %.2f, so most of the variance is unexplained.", fvu);
+}
+
+/* Under a penalty FVU rises by design while L0 falls, until L0 meets --k if there is one. */
+static void check_stability(const review *r) {
+    const history *h = &r->run->history;
+    const history_point *best = h->points, *from = NULL, *spike = NULL;
+    double worst_ratio = 2;
+    for (const history_point *point = h->points; point < h->points + h->count; point++) {
+        double ratio = point->highest_fvu / (mean_at(best, FVU) + small_fvu);
+        bool got_sparser = mean_at(point, L0) < 0.8 * mean_at(best, L0) &&
+                           !(mean_at(best, L0) <= setting_of(r->run, "k"));
+        if (point != best && !got_sparser && ratio > worst_ratio) {
+            worst_ratio = ratio;
+            from = best;
+            spike = point;
+        }
+        if (got_sparser || !(mean_at(point, FVU) >= mean_at(best, FVU))) best = point;
+    }
+    if (spike)
+        add(r, "Training was unstable",
+            "Lower --lr or add --clip 1. If the rows differ along the data, raise --buffer.",
+            "FVU had been %.3g, and reached %.3g by step %" PRId64 ".", mean_at(from, FVU),
+            spike->highest_fvu, spike->step);
+}
+
+/* Any run gains as its learning rate decays, so this looks at the steps before that. With a target
+   for L0, FVU stands for the loss, whose other terms have weights that change. */
+static void check_convergence(const review *r) {
+    const history *h = &r->run->history;
+    if (!has_finished(r->run)) return;
+    double steady = fmax(1 - setting_of(r->run, "decay"), 0.5) * setting_of(r->run, "steps");
+    double end = fmin(steady, (double)h->last_line.step);
+    metric which = has_k(r) ? FVU : LOSS;
+    double before = mean_between(h, which, 0.6 * end, 0.8 * end);
+    double after = mean_between(h, which, 0.8 * end, end);
+    if (after < 0.97 * before && last_figure(r->run, FVU) > small_fvu)
+        add(r, "The loss was still falling", "Train on more --tokens, or try a higher --lr.",
+            "%s over steps %.0f to %.0f was %.0f%% lower than over as many steps before.",
+            which == FVU ? "FVU" : "The loss", 0.8 * end, end, 100 * (1 - after / before));
+}
+
+static void check_metrics_file(const review *r) {
+    const history *h = &r->run->history;
+    if (h->damaged_lines > 0)
+        add(r, "Some metrics are unreadable", "Check that nothing else writes to metrics.jsonl.",
+            "The plots leave out %" PRId64 " of its %" PRId64 " lines.", h->damaged_lines,
+            h->lines + h->damaged_lines);
+}
+
+json_t *find_problems(saet_ctx *c, const run_record *run) {
+    review r = {c, run, json_array()};
+    check_outcome(&r);
+    check_data(&r);
+    check_stability(&r);
+    check_dead(&r);
+    check_sparsity(&r);
+    check_dense(&r);
+    check_fit(&r);
+    check_convergence(&r);
+    check_metrics_file(&r);
+    return r.findings;
+}

@@ -1,0 +1,18 @@
+/* What only the run itself knows, kept for its report. A run with nothing to say has no such file.
+
+   warnings    about the data
+   failure     the error that ended it, and `diverged` if that was a figure not finite
+   unfinished  it was stopped or is being resumed, so a model in its folder is not the last
+   sweep_name  its name in the sweep of the folder above, which has the checkpoints and sample */
+#ifndef TRAIN_SAE_REPORT_NOTES_H
+#define TRAIN_SAE_REPORT_NOTES_H
+
+#include <saetape/context.h>
+
+/* `sweep_name` is NULL for a run alone. */
+void note_start(saet_ctx *c, const char *folder, bool resumed, const char *sweep_name);
+void note_warning(saet_ctx *c, const char *folder, const char *warning);
+/* Only the first failure since the start counts. */
+void note_end(saet_ctx *c, const char *folder, saet_status status, const char *error, bool stopped);
+
+#endif

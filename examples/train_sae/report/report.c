@@ -1,0 +1,82 @@
+#include "report.h"
+
+#include "../commands.h"
+#include "../output.h"
+#include "files.h"
+#include "findings.h"
+#include "page.h"
+#include "passages.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static json_t *name_of(const char *folder) {
+    char whole[PATH_MAX];
+    return saet_json_string(realpath(folder, whole) ? strrchr(whole, '/') + 1 : folder);
+}
+
+/* Returns what a sweep's page shows of the run. */
+static json_t *write_run_page(saet_ctx *c, const char *folder, report_job *job) {
+    run_record run;
+    read_run_record(c, folder, &run);
+    json_t *summary = run_record_to_json(c, &run);
+    saet_json_set(c, summary, "name", name_of(folder));
+    saet_json_set(c, summary, "findings", find_problems(c, &run));
+    json_t *data = json_object(), *passages = saet_ok(c) ? passages_of(c, &run, job) : NULL;
+    free_run_record(c, &run);
+
+    saet_json_set(c, data, "run", json_incref(summary));
+    saet_json_set(c, data, "passages", passages ? passages : json_null());
+    write_page(c, folder, data);
+    json_decref(data);
+    return summary;
+}
+
+void write_run_report(saet_ctx *c, const char *folder, report_job *job) {
+    json_decref(write_run_page(c, folder, job));
+}
+
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+static json_t *write_pages_below(saet_ctx *c, const char *folder, report_job *job) {
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_visible, versionsort);
+    if (count < 0) saet_fail(c, SAET_ERROR_INPUT, "cannot open %s: %s", folder, strerror(errno));
+    json_t *runs = json_array();
+    for (int i = 0; i < count; i++) {
+        file_path below = path_in(c, folder, entries[i]->d_name);
+        if (folder_has(c, below.text, "run.json")) {
+            json_t *run = write_run_page(c, below.text, job);
+            /* The page links to this name, which is not the folder's own behind a symbolic link. */
+            saet_json_set(c, run, "name", saet_json_string(entries[i]->d_name));
+            append_value(c, runs, run);
+        }
+        free(entries[i]);
+    }
+    free(entries);
+    return runs;
+}
+
+void write_sweep_report(saet_ctx *c, const char *folder, report_job *job) {
+    json_t *data = json_object(), *runs = write_pages_below(c, folder, job);
+    if (json_array_size(runs) == 0)
+        saet_fail(c, SAET_ERROR_INPUT,
+                  "%s holds no run: there is no run.json in it, or in a folder of it", folder);
+    saet_json_set(c, data, "name", name_of(folder));
+    saet_json_set(c, data, "runs", runs);
+    write_page(c, folder, data);
+    json_decref(data);
+}
+
+void run_report(saet_ctx *c, saet_device device, settings *s) {
+    report_job job = {.device = device, .seeks_passages = true};
+    if (folder_has(c, s->out, "run.json"))
+        write_run_report(c, s->out, &job);
+    else
+        write_sweep_report(c, s->out, &job);
+    if (saet_ok(c)) say("wrote %s/" PAGE_FILE, s->out);
+}
