@@ -1,6 +1,7 @@
 # The library. Its objects are kept apart, so that the tests can reach what it does not export.
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
+list(FILTER sources EXCLUDE REGEX "/src/dist/mpi/[^/]*$")
 set(cuda_sources)
 if(SAETAPE_HAS_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)

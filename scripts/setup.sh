@@ -6,7 +6,7 @@ BUILD_PACKAGES=(cc:gcc libc6-dev make:make cmake:cmake pkg-config:pkg-config lib
     libjansson-dev libzip-dev zlib1g-dev libdlpack-dev)
 OPTIONAL_PACKAGES=(libdnnl-dev)
 # shellcheck disable=SC2034 # for the scripts that run tests
-TEST_PACKAGES=(check locales)
+TEST_PACKAGES=(check locales libopenmpi-dev mpirun:openmpi-bin)
 
 has_command() {
     command -v "$1" >/dev/null
@@ -70,7 +70,7 @@ saetape needs these, with their development files:
   a C11 compiler with OpenMP, make, CMake 3.22 or later, pkg-config,
   OpenBLAS (its OpenMP build), Jansson, libzip, zlib and DLPack;
   for the tests, Check and localedef with its character maps;
-  optionally oneDNN, and the CUDA Toolkit.
+  optionally oneDNN, MPI, and the CUDA Toolkit.
 END
 }
 

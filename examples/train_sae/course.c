@@ -62,7 +62,13 @@ void start_course(saet_ctx *c, course *run) {
     if (run->s->resumed && saet_ok(c))
         say("resuming after step %" PRId64 " from %s", run->step,
             saet_checkpoints_latest(c, run->checkpoints));
-    begin_report(c, run->s, run->loader);
+    if (saet_alone_begin(c)) begin_report(c, run->s, run->loader);
+    saet_alone_end(c);
+}
+
+/* A signal reaches each rank at another moment, or only one of them. */
+static int agreed_stop(saet_ctx *c) {
+    return (int)saet_all_max(c, stop_signal);
 }
 
 static void save(saet_ctx *c, course *run) {
@@ -84,7 +90,7 @@ static training_batch batch_after_break(saet_ctx *c, course *run) {
     if (run->step > 0 || worth_a_model) save(c, run);
     run->data_broke = true;
     if (!worth_a_model) saet_fail(c, run->failure, "%s", run->cause);
-    if (!saet_ok(c) || stop_signal) return (training_batch){.count = 0};
+    if (!saet_ok(c) || agreed_stop(c)) return (training_batch){.count = 0};
 
     /* A pipe that was cut between two arrays still has rows to give. */
     training_batch batch = next_batch(c, run->s, run->loader);
@@ -96,7 +102,7 @@ bool next_step(saet_ctx *c, course *run, training_batch *batch) {
     if (!saet_ok(c) || run->step >= run->s->steps) return false;
     if (saet_checkpoints_due(c, run->checkpoints, run->step)) save(c, run);
     *batch = (training_batch){.count = 0};
-    if (saet_ok(c) && !stop_signal) {
+    if (saet_ok(c) && !agreed_stop(c)) {
         *batch = next_batch(c, run->s, run->loader);
         saet_status status = saet_error_status(c);
         if (status == SAET_ERROR_IO || status == SAET_ERROR_INPUT)
@@ -107,13 +113,13 @@ bool next_step(saet_ctx *c, course *run, training_batch *batch) {
         run->rows += batch->count;
         return true;
     }
-    run->stopped = stop_signal != 0;
-    if (run->stopped) save(c, run);
+    run->stop = agreed_stop(c);
+    if (run->stop) save(c, run);
     return false;
 }
 
 bool was_interrupted(const course *run) {
-    return run->stopped || run->data_broke;
+    return run->stop || run->data_broke;
 }
 
 void save_finished_course(saet_ctx *c, course *run) {
@@ -126,9 +132,9 @@ void save_finished_course(saet_ctx *c, course *run) {
 void close_course(saet_ctx *c, const course *run) {
     if (saet_wait(c) != SAET_OK) return;
     const char *checkpoint = saet_checkpoints_latest(c, run->checkpoints);
-    if (run->stopped) {
-        run->s->stopped_by = stop_signal;
-        say("stopped (%s) and saved %s; add --resume to go on", strsignal(stop_signal), checkpoint);
+    if (run->stop) {
+        run->s->stopped_by = run->stop;
+        say("stopped (%s) and saved %s; add --resume to go on", strsignal(run->stop), checkpoint);
     } else if (run->failure != SAET_OK) {
         if (run->data_broke) say("saved %s; add --resume to go on", checkpoint);
         saet_fail(c, run->failure, "%s", run->cause);

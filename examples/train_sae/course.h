@@ -12,7 +12,7 @@ typedef struct {
     progress progress;
     int64_t step, rows; /* so far */
     int64_t saved_step; /* or -1 */
-    bool stopped;       /* by a signal */
+    int stop;           /* the signal that the ranks have agreed to stop for, or 0 */
     bool data_broke;    /* nothing after that can be resumed exactly, so nothing more is saved */
     /* An error that waits until the models are saved. */
     saet_status failure;

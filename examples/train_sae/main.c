@@ -2,6 +2,7 @@
    context and a device, and turns what went wrong into one line and an exit status. */
 #include "commands.h"
 #include "output.h"
+#include "ranks.h"
 #include "report/hooks.h"
 
 #include <errno.h>
@@ -61,12 +62,17 @@ static bool asks_for_help(const char *word) {
 
 /* Replaces "auto" in the settings by what it came to. */
 static saet_device open_device(saet_ctx *c, settings *s) {
+    saet_alone_begin(c);
     saet_device device = saet_device_parse(c, s->device);
+    saet_alone_end(c);
+    need_one_kind_of_device(c, device);
     if (!saet_ok(c)) return device;
     s->device = saet_device_name(c, device);
     s->precision_asked = s->precision;
-    if (strcmp(s->precision, "auto") == 0)
-        s->precision = saet_fastest_precision(c, device) == SAET_PRECISION_BF16 ? "bf16" : "f32";
+    if (strcmp(s->precision, "auto") == 0) {
+        bool lacks_bf16 = saet_fastest_precision(c, device) != SAET_PRECISION_BF16;
+        s->precision = saet_all_max(c, lacks_bf16) ? "f32" : "bf16";
+    }
     bool bf16 = strcmp(s->precision, "bf16") == 0;
     saet_set_precision(c, bf16 ? SAET_PRECISION_BF16 : SAET_PRECISION_F32);
     s->threads = saet_threads(c);
@@ -94,6 +100,8 @@ static int run_command(const command *cmd, int argc, char **argv) {
     if (!parse_options(cmd->name, cmd->bit, argc, argv, &s)) return BAD_INPUT;
 
     saet_ctx *c = saet_ctx_new(SAET_CONTEXT(.threads = s.threads == UNSET ? 0 : (int)s.threads));
+    saet_mpi *mpi = join_ranks(c);
+    if (!(cmd->bit & (TRAIN | EVAL | EXPORT))) need_one_rank(c, cmd->name);
     saet_device device = open_device(c, &s);
     int status = c ? BAD_INPUT : RUN_FAILED;
     if (saet_ok(c)) {
@@ -101,9 +109,11 @@ static int run_command(const command *cmd, int argc, char **argv) {
         status = exit_status(saet_wait(c));
     }
     run_outcome outcome = outcome_of(c, device);
+    bool status_counts = leave_ranks(c, mpi);
     saet_ctx_free(c); /* the report may need its memory */
     finish_report(&s, &outcome);
     if (status != DONE) complain("%s", outcome.error);
+    if (!status_counts) return DONE;
     return s.stopped_by ? STOPPED_BY_SIGNAL + s.stopped_by : status;
 }
 

@@ -7,12 +7,19 @@
 #include <string.h>
 #include <unistd.h>
 
+static bool is_silent;
+
+void set_silent(bool silent) {
+    is_silent = silent;
+}
+
 bool on_terminal(void) {
     const char *terminal = getenv("TERM");
-    return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+    return !is_silent && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
 }
 
 void say(const char *format, ...) {
+    if (is_silent) return;
     if (on_terminal()) (void)fputs("\r\033[K", stderr);
     va_list values;
     va_start(values, format);
@@ -38,7 +45,7 @@ json_t *evaluation_to_json(saet_ctx *c, const saet_evaluation *result) {
 }
 
 void print_evaluation(saet_ctx *c, const saet_evaluation *result, bool as_json) {
-    if (!saet_ok(c)) return;
+    if (!saet_ok(c) || is_silent) return;
     if (as_json) {
         json_t *object = evaluation_to_json(c, result);
         char *text = saet_json_dump(c, object);

@@ -6,6 +6,8 @@
 
 #include <saetape/sae.h>
 
+/* While silent, the functions below print nothing. */
+void set_silent(bool silent);
 /* One line on standard error. It takes the place of a progress bar, if one is there. */
 void say(const char *format, ...) SAET_PRINTF(1, 2);
 /* The same for the cause of a failure. */

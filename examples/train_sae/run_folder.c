@@ -138,6 +138,7 @@ void write_run_json(saet_ctx *c, const settings *s, const saet_evaluation *held_
     for (const option *o = options; o->name; o++)
         if (o->commands & TRAIN) add_setting(c, run, s, o);
     if (held_out) saet_json_set(c, run, "held_out", evaluation_to_json(c, held_out));
-    saet_json_write(c, path, run);
+    if (saet_alone_begin(c)) saet_json_write(c, path, run);
+    saet_alone_end(c);
     json_decref(run);
 }

@@ -92,7 +92,8 @@ saet_trainer *new_trainer(saet_ctx *c, settings *s, saet_sae *sae) {
 
 void announce_run(saet_ctx *c, saet_device device, settings *s, const saet_sae *sae) {
     record_settings(c, s, sae);
-    if (!s->resumed) remove_earlier_model(c, s);
+    if (saet_alone_begin(c) && !s->resumed) remove_earlier_model(c, s);
+    saet_alone_end(c);
     write_run_json(c, s, NULL);
     if (!saet_ok(c)) return;
     const saet_arch *arch = saet_sae_arch(c, sae);
@@ -104,6 +105,8 @@ void announce_run(saet_ctx *c, saet_device device, settings *s, const saet_sae *
         arch->name, arch->first_target == 0 ? " SAE" : "", saet_sae_width(c, sae, 0), s->latents,
         sparsity, s->steps, s->batch, s->lr);
     say("on %s (%s) in %s", s->device, saet_device_description(c, device), s->precision);
+    const char *route = saet_route(c, device);
+    if (route) say("over %d rank%s, linked %s", saet_ranks(c), saet_ranks(c) > 1 ? "s" : "", route);
 }
 
 void save_model(saet_ctx *c, const settings *s, const saet_trainer *trainer) {

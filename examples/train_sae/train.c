@@ -4,6 +4,7 @@
 #include "course.h"
 #include "init.h"
 #include "output.h"
+#include "ranks.h"
 #include "run_folder.h"
 
 static void evaluate_held_out(saet_ctx *c, const settings *s, const saet_sae *sae,
@@ -18,7 +19,8 @@ static void evaluate_held_out(saet_ctx *c, const settings *s, const saet_sae *sa
 
 void run_train(saet_ctx *c, saet_device device, settings *s) {
     if (s->list_count > 0) {
-        run_sweep(c, device, s);
+        need_one_rank(c, "a sweep");
+        if (saet_ok(c)) run_sweep(c, device, s);
         return;
     }
     /* These come first, as a pipe can keep the loader waiting. */

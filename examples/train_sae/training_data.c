@@ -31,7 +31,7 @@ static void settle_length(saet_ctx *c, settings *s) {
         saet_fail(c, SAET_ERROR_ARGUMENT, "give only one of --steps, --tokens and --epochs");
     if (stated == 0) s->epochs = 1;
     if (s->steps != UNSET) s->tokens = rows_in(c, s->steps, s->batch);
-    if (!reads_a_pipe(s)) return;
+    if (!saet_all_max(c, reads_a_pipe(s))) return;
     if (s->tokens == UNSET)
         saet_fail(c, SAET_ERROR_ARGUMENT, "a pipe needs a stated length: give --tokens or --steps");
     /* The loader cannot tell how long a pipe is, so its share is worked out here. */

@@ -44,6 +44,7 @@ struct saet_arch {
     int variant; /* any number, by which functions that serve several descriptors tell them apart */
     /* Or NULL: changes what saet_trainer_defaults gives, where the usual values do not suit. */
     void (*adjust_training)(saet_trainer_options *options);
+    bool shardable; /* its functions work on a shard of the latents. If not, ranks refuse it */
 };
 
 /* The model's copy of its descriptor. On error it is all zeros. */
@@ -65,6 +66,7 @@ typedef struct {
     bool saved_transposed;            /* the file holds this matrix's transpose */
     const saet_optim_settings *optim; /* a parameter's; NULL: saet_optim_defaults */
     bool training_only;               /* saved models leave it out, and it is 0 in a loaded one */
+    bool per_latent; /* the first axis is the latents, and each rank is given its shard of that */
 } saet_weight_options;
 #define SAET_WEIGHT(...) SAET_OPTIONS(saet_weight_options, __VA_ARGS__)
 
@@ -105,7 +107,8 @@ typedef struct {
 #define SAET_AUX_K(...) SAET_OPTIONS(saet_aux_k_options, __VA_ARGS__)
 
 /* `loss` plus AuxK, in which the latents that were dead before this batch try to explain the
-   residual. While none is dead it returns `loss`, at no cost. */
+   residual. While none is dead it returns `loss`, at no cost. Among ranks, pass `x` and `pre_bias`
+   through saet_share if they have gradients. */
 SAET_API saet_tensor saet_add_aux_k(saet_ctx *c, saet_trainer *trainer, saet_tensor loss,
                                     const saet_aux_k_options *options);
 

@@ -1,7 +1,10 @@
 /* Checkpoints, from which a run goes on with the same bits as if it had never stopped.
 
    Open them first, then track all that the run changes. When there is a checkpoint to resume, each
-   call that tracks something also restores it, so starting and resuming are the same code. */
+   call that tracks something also restores it, so starting and resuming are the same code.
+
+   Ranks keep one set of checkpoints, in a folder that all can read. Of what is not a shard, rank
+   0's value is saved. Any number of ranks can resume it. */
 #ifndef SAETAPE_CHECKPOINT_H
 #define SAETAPE_CHECKPOINT_H
 
@@ -48,6 +51,9 @@ SAET_API void saet_track_rng(saet_ctx *c, saet_checkpoints *checkpoints, const c
 /* A buffer or a parameter. */
 SAET_API void saet_track_tensor(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                                 saet_tensor t);
+/* The same for this rank's share of a first axis, as saet_shard_of gives it. */
+SAET_API void saet_track_shard(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
+                               saet_tensor t);
 /* An optimiser with the parameters that it has now, but not their gradients. */
 SAET_API void saet_track_optim(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                                saet_optim *optim);

@@ -22,7 +22,7 @@ SAET_API bool saet_file_has(saet_ctx *c, const saet_file *file, const char *name
 /* A value of a safetensors file's metadata, or NULL if it has no such key. */
 SAET_API const char *saet_file_metadata(saet_ctx *c, const saet_file *file, const char *key);
 
-/* In the next three, a NULL name stands for the file's only tensor. */
+/* In the next four, a NULL name stands for the file's only tensor. */
 
 /* A tensor's shape. */
 SAET_API saet_shape saet_file_shape(saet_ctx *c, const saet_file *file, const char *name);
@@ -32,6 +32,9 @@ SAET_API saet_tensor saet_file_load(saet_ctx *c, saet_file *file, const char *na
 /* Fills `dst`, which has the stored shape, piece by piece. It may have any dtype and device, and
    may be a view: pass a weight's transpose to load it transposed. */
 SAET_API void saet_file_load_into(saet_ctx *c, saet_file *file, const char *name, saet_tensor dst);
+/* The same for this rank's share of an axis, as saet_shard_of gives it. Only that is read. */
+SAET_API void saet_file_load_shard(saet_ctx *c, saet_file *file, const char *name, saet_tensor dst,
+                                   int axis);
 /* Reads a whole file that was saved with a checksum, and records an error if it is damaged. */
 SAET_API void saet_file_verify(saet_ctx *c, const saet_file *file);
 
@@ -43,11 +46,17 @@ typedef struct {
     saet_tensor tensor;
 } saet_named_tensor;
 
+/* In place of an axis: every rank holds the whole tensor. */
+enum { SAET_NOT_SPLIT = -1 };
+
 typedef struct {
     size_t size;
     const char *const *metadata; /* key, value, key, value, ..., NULL */
     bool finite_only;            /* a NaN or an infinity is SAET_ERROR_NOT_FINITE */
     bool checksum;               /* add one to the metadata, for saet_file_verify */
+    /* Or NULL: for each tensor, the axis of which it is this rank's share. The call is then
+       collective: rank 0 writes the whole tensors, and its error is every rank's. */
+    const int *split_axes;
 } saet_save_options;
 #define SAET_SAVE(...) SAET_OPTIONS(saet_save_options, __VA_ARGS__)
 

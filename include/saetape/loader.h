@@ -1,5 +1,8 @@
 /* The loader: batches of rows from files larger than memory, or from a pipe, shuffled and scaled.
-   The order depends only on the seed, the settings and the number of rows. */
+   The order depends only on the seed, the settings and the number of rows.
+
+   Ranks all get the same batches. Each reads and buffers a part of the files, which all must see.
+   A pipe is read by rank 0, which alone has its warnings and its state. */
 #ifndef SAETAPE_LOADER_H
 #define SAETAPE_LOADER_H
 

@@ -22,12 +22,13 @@ typedef struct {
     double minimum;      /* no element falls below this */
     bool unit_rows; /* keep each row (all axes but the first) at norm 1, by projection and rescaling
                      */
+    bool sharded;   /* it is this rank's share of the rows; otherwise all ranks hold the same */
 } saet_optim_settings;
 
 /* Betas 0.9 and 0.999, eps 1e-8, and no momentum, decay or constraint. */
 static inline saet_optim_settings saet_optim_defaults(void) {
-    saet_optim_settings settings = {sizeof settings,  1,    0.9, 0.999, 1e-8, 0, 0,
-                                    -__builtin_inf(), false};
+    saet_optim_settings settings = {sizeof settings,  1,     0.9,  0.999, 1e-8, 0, 0,
+                                    -__builtin_inf(), false, false};
     return settings;
 }
 
@@ -38,7 +39,8 @@ SAET_API void saet_optim_free(saet_ctx *c, saet_optim *optim);
 /* Adds a row-major f32 or f64 parameter. NULL settings are the defaults. */
 SAET_API void saet_optim_add(saet_ctx *c, saet_optim *optim, saet_tensor param,
                              const saet_optim_settings *settings);
-/* Limits the norm of all gradients together, after the unit-row projection. 0 turns it off. */
+/* Limits the norm of all gradients together, after the unit-row projection. 0 turns it off.
+   With a sharded parameter, a step is then collective. */
 SAET_API void saet_optim_clip(saet_ctx *c, saet_optim *optim, double max_norm);
 /* Updates each parameter that is not frozen, taking a missing gradient as zero, and drops the
    gradients. If one is not finite, that is an error and nothing changes. */
@@ -50,6 +52,8 @@ SAET_API int64_t saet_optim_steps(saet_ctx *c, const saet_optim *optim);
 SAET_API void saet_optim_set_steps(saet_ctx *c, saet_optim *optim, int64_t steps);
 /* The parameter that was added at `index`, or null past the last. */
 SAET_API saet_tensor saet_optim_param(saet_ctx *c, const saet_optim *optim, int index);
+/* True if a parameter was added as sharded. */
+SAET_API bool saet_optim_is_sharded(saet_ctx *c, const saet_optim *optim, saet_tensor param);
 /* The steps that a parameter took: not those before it was added, or while it was frozen. */
 SAET_API int64_t saet_optim_param_steps(saet_ctx *c, const saet_optim *optim, saet_tensor param);
 /* Sets them, to at most the optimiser's. */

@@ -3,11 +3,14 @@
 
    A model reads or predicts one or more aligned streams, and `rows` is always an array with one f32
    tensor [n, width] for each. Rows are in the model's units: raw activations times its scale, as
-   the loader that it was made from gives them. A saved or loaded model has scale 1. */
+   the loader that it was made from gives them. A saved or loaded model has scale 1.
+
+   Among several ranks, each holds a shard of the latents, and its codes are those of its shard. */
 #ifndef SAETAPE_SAE_H
 #define SAETAPE_SAE_H
 
 #include "saetape/codes.h"
+#include "saetape/dist.h"
 #include "saetape/loader.h"
 
 SAET_BEGIN_DECLS
@@ -58,8 +61,10 @@ SAET_API void saet_sae_save_sparsify(saet_ctx *c, const saet_sae *sae, const cha
 /* Frees a model and its tensors. NULL is allowed. */
 SAET_API void saet_sae_free(saet_ctx *c, saet_sae *sae);
 
-/* The number of latents. */
+/* The number of latents, on all ranks together. */
 SAET_API int64_t saet_sae_latents(saet_ctx *c, const saet_sae *sae);
+/* The latents that this rank holds. */
+SAET_API saet_shard saet_sae_shard(saet_ctx *c, const saet_sae *sae);
 /* A stream's width. */
 SAET_API int64_t saet_sae_width(saet_ctx *c, const saet_sae *sae, int stream);
 /* A setting's value. */

@@ -4,6 +4,7 @@
 #include "io/common.h"
 #include "io/pieces.h"
 #include "io/safetensors.h"
+#include "saetape/dist.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,14 +76,14 @@ saet_shape saet_file_shape(saet_ctx *c, const saet_file *file, const char *name)
 
 /* Loads into `dst`, or if that is null into a new tensor, which is made only once its elements are
    known to exist. */
-static saet_tensor load(saet_ctx *c, saet_file *file, const entry *e, saet_tensor dst,
-                        saet_device device) {
+static saet_tensor load(saet_ctx *c, saet_file *file, const entry *e, placement place,
+                        saet_tensor dst, saet_device device) {
     store scratch = {0};
     extent elements;
     if (saet_entry_readable(c, e, file->path) &&
         saet_extent_of(c, &file->contents, e, &scratch, &elements)) {
         if (saet_is_none(dst)) dst = saet_empty(c, e->shape, e->type->dtype, device);
-        saet_pieces_read(c, dst, elements.in_scratch ? &scratch : &file->bytes, &elements);
+        saet_pieces_read(c, dst, place, elements.in_scratch ? &scratch : &file->bytes, &elements);
     }
     saet_store_close(&scratch);
     return dst;
@@ -91,21 +92,34 @@ static saet_tensor load(saet_ctx *c, saet_file *file, const entry *e, saet_tenso
 saet_tensor saet_file_load(saet_ctx *c, saet_file *file, const char *name, saet_device device) {
     const entry *e = find(c, file, name);
     if (!e) return SAET_NONE;
-    saet_tensor t = load(c, file, e, SAET_NONE, device);
+    saet_tensor t = load(c, file, e, (placement){e->shape, SAET_NOT_SPLIT, 0}, SAET_NONE, device);
     if (saet_ok(c)) return t;
     saet_free(c, t);
     return SAET_NONE;
 }
 
 void saet_file_load_into(saet_ctx *c, saet_file *file, const char *name, saet_tensor dst) {
+    saet_file_load_shard(c, file, name, dst, SAET_NOT_SPLIT);
+}
+
+void saet_file_load_shard(saet_ctx *c, saet_file *file, const char *name, saet_tensor dst,
+                          int axis) {
     const entry *e = find(c, file, name);
     saet_shape shape = saet_shape_of(c, dst);
-    if (!e || !saet_ok(c)) return;
-    if (saet_same_shape(e->shape, shape))
-        load(c, file, e, dst, SAET_CPU);
+    if (!e || !saet_pieces_check_split(c, axis, shape)) return;
+    placement place = {e->shape, axis, 0};
+    saet_shape stored = e->shape;
+    if (axis != SAET_NOT_SPLIT && axis < stored.rank) {
+        saet_shard own = saet_shard_of(c, stored.dims[axis]);
+        place.first = own.first;
+        stored.dims[axis] = own.count;
+    }
+    if (saet_same_shape(stored, shape))
+        load(c, file, e, place, dst, SAET_CPU);
     else
-        saet_fail(c, SAET_ERROR_INPUT, "%s: %s has shape %s, where %s is needed", file->path,
-                  *e->name ? e->name : "the array", saet_shape_text(e->shape).text,
+        saet_fail(c, SAET_ERROR_INPUT, "%s: %s%s has shape %s, where %s is needed", file->path,
+                  saet_same_shape(stored, e->shape) ? "" : "this rank's share of ",
+                  *e->name ? e->name : "the array", saet_shape_text(stored).text,
                   saet_shape_text(shape).text);
 }
 

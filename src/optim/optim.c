@@ -1,5 +1,6 @@
 /* Optimisers: their state, and the order of a step. */
 #include "optim/update.h"
+#include "saetape/dist.h"
 #include "saetape/ops.h"
 #include "tape/tape.h"
 
@@ -154,6 +155,11 @@ static member *member_for(saet_ctx *c, const saet_optim *o, saet_tensor param) {
     return NULL;
 }
 
+bool saet_optim_is_sharded(saet_ctx *c, const saet_optim *o, saet_tensor param) {
+    const member *m = member_for(c, o, param);
+    return m && m->settings.sharded;
+}
+
 int64_t saet_optim_param_steps(saet_ctx *c, const saet_optim *o, saet_tensor param) {
     const member *m = member_for(c, o, param);
     return m ? max_i64(o->steps - m->missed_steps, 0) : 0;
@@ -277,21 +283,30 @@ static void run(saet_ctx *c, device *d, const update_job *job) {
     saet_update_cpu(c, job);
 }
 
+static bool has_shards(const saet_optim *o) {
+    for (const member *m = o->members; m < o->members + o->count; m++)
+        if (m->settings.sharded) return true;
+    return false;
+}
+
 /* The squared norm of all gradients together. It stays on the device. */
 static const double *measure(saet_ctx *c, const saet_optim *o, device *d) {
+    /* What all ranks hold alike counts once. */
+    bool shards_only = has_shards(o) && saet_rank(c) > 0;
     int64_t rows = 0;
     for (const member *m = o->members; m < o->members + o->count; m++)
-        rows += takes_part(m) ? m->job.gradient.rows : 0;
+        if (takes_part(m) && (m->settings.sharded || !shards_only)) rows += m->job.gradient.rows;
     const tensor *squares = saet_tensor_new(c, SAET_SHAPE(rows), SAET_F64, d->tag);
     double *next = squares ? squares->array.data : NULL;
     for (member *m = o->members; next && m < o->members + o->count; m++) {
-        if (!takes_part(m)) continue;
+        if (!takes_part(m) || (shards_only && !m->settings.sharded)) continue;
         m->job.row_squares = next;
         run(c, d, &m->job);
         m->job.row_squares = NULL;
         next += m->job.gradient.rows;
     }
-    return saet_read(c, saet_sum(c, handle_of(squares), 0)).data;
+    saet_tensor total = saet_sum(c, handle_of(squares), 0);
+    return saet_read(c, has_shards(o) ? saet_all_sum(c, total) : total).data;
 }
 
 /* All that can fail comes before the first weight is written. */

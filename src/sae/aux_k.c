@@ -18,7 +18,7 @@ enum { ROW_MULTIPLE = 128 };
 /* [gathered]: 0 for each dead latent, then minus infinity for the live ones that pad them. */
 static saet_tensor padding_bias(saet_ctx *c, saet_trainer *trainer, int64_t dead,
                                 int64_t gathered) {
-    int64_t latents = trainer->sae->latents, length = latents + ROW_MULTIPLE;
+    int64_t latents = trainer->sae->shard.count, length = latents + ROW_MULTIPLE;
     /* Every such vector is a window on this one. */
     if (saet_is_none(trainer->aux_padding)) {
         saet_tensor all = saet_zeros(c, SAET_SHAPE(length), SAET_F32, trainer->sae->device);
@@ -31,10 +31,12 @@ static saet_tensor padding_bias(saet_ctx *c, saet_trainer *trainer, int64_t dead
     return saet_slice(c, trainer->aux_padding, 0, latents - dead, latents - dead + gathered);
 }
 
+/* A rank that has none of the dead latents still takes part, with padding alone. */
 static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_aux_k_options *aux,
-                               int64_t dead) {
-    int64_t gathered = (dead + ROW_MULTIPLE - 1) / ROW_MULTIPLE * ROW_MULTIPLE;
-    if (gathered > trainer->sae->latents) gathered = trainer->sae->latents;
+                               int64_t all_dead) {
+    int64_t dead = (int64_t)saet_item(c, trainer->firing.judged.count);
+    int64_t gathered = dead > 0 ? (dead + ROW_MULTIPLE - 1) / ROW_MULTIPLE * ROW_MULTIPLE : 1;
+    if (gathered > trainer->sae->shard.count) gathered = trainer->sae->shard.count;
     saet_tensor ids = saet_nonzero(c, trainer->firing.judged.mask, gathered);
 
     saet_tensor x = saet_is_none(aux->pre_bias) ? aux->x : saet_sub(c, aux->x, aux->pre_bias);
@@ -43,8 +45,8 @@ static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_au
     saet_tensor z = saet_linear(c, x, saet_gather(c, aux->encoder, ids), bias);
 
     int64_t d = saet_dim(c, aux->residual, -1), k = d > 1 ? d / 2 : 1;
-    saet_tensor a = saet_relu(c, k < dead ? saet_keep_topk(c, z, k) : z);
-    return saet_matmul(c, a, saet_gather(c, aux->decoder, ids));
+    saet_tensor a = saet_relu(c, k < all_dead ? saet_all_keep_topk(c, z, k) : z);
+    return saet_all_sum(c, saet_matmul(c, a, saet_gather(c, aux->decoder, ids)));
 }
 
 saet_tensor saet_add_aux_k(saet_ctx *c, saet_trainer *trainer, saet_tensor loss,
@@ -58,7 +60,7 @@ saet_tensor saet_add_aux_k(saet_ctx *c, saet_trainer *trainer, saet_tensor loss,
         saet_fail(c, SAET_ERROR_STATE, "AuxK comes after saet_trainer_count_firing");
 
     /* The step before sent this count, so reading it does not drain the stream. */
-    double dead = aux.weight > 0 ? saet_item(c, trainer->firing.judged.count) : 0;
+    double dead = aux.weight > 0 ? saet_item(c, saet_all_sum(c, trainer->firing.judged.count)) : 0;
     if (!saet_ok(c)) return SAET_NONE;
     if (dead == 0) return loss;
 

@@ -15,12 +15,12 @@ void saet_batchtopk_declare(saet_ctx *c, saet_sae *sae) {
     saet_dictionary_declare(c, sae, UNIT_DECODER);
     saet_dictionary_add_bias(c, sae, "b_enc");
     saet_sae_add_state(c, sae, "threshold", SAET_SHAPE(saet_sae_latents(c, sae)),
-                       SAET_WEIGHT(.from = SAET_NO_UNITS));
+                       SAET_WEIGHT(.from = SAET_NO_UNITS, .per_latent = true));
 }
 
-static void track_threshold(saet_ctx *c, const saet_sae *sae, int64_t step, saet_codes f) {
-    saet_tensor kept = saet_detach(c, saet_codes_values(c, f));
-    saet_tensor smallest = saet_neg(c, saet_max(c, saet_neg(c, kept), SAET_ALL_AXES));
+static void track_threshold(saet_ctx *c, const saet_sae *sae, int64_t step, saet_tensor kept) {
+    saet_tensor negated = saet_neg(c, saet_detach(c, kept));
+    saet_tensor smallest = saet_neg(c, saet_max(c, negated, SAET_ALL_AXES));
     /* It remembers the last tenth of the steps so far, up to 100, so that a short run forgets how
        it began. */
     double rate = fmax(10 / ((double)step + 10), 0.01);
@@ -31,11 +31,11 @@ static void track_threshold(saet_ctx *c, const saet_sae *sae, int64_t step, saet
 saet_codes saet_batchtopk_training_codes(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
                                          saet_tensor x) {
     saet_encoder_options z = saet_dictionary_encoder(c, sae, "b_enc");
-    saet_codes f = saet_linear_batch_topk(c, x, saet_sae_tensor(c, sae, "W_enc"),
-                                          (int64_t)saet_sae_setting(c, sae, "k"), &z);
-    saet_trainer_count_firing(c, trainer, f);
-    track_threshold(c, sae, saet_trainer_steps_done(c, trainer), f);
-    return f;
+    batch_selection f = saet_all_linear_batch_topk(c, x, saet_sae_tensor(c, sae, "W_enc"),
+                                                   (int64_t)saet_sae_setting(c, sae, "k"), &z);
+    saet_trainer_count_firing(c, trainer, f.codes);
+    track_threshold(c, sae, saet_trainer_steps_done(c, trainer), f.all_values);
+    return f.codes;
 }
 
 static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,

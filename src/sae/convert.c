@@ -30,7 +30,7 @@ void saet_plan_conversion(saved_model *saved) {
 static void subtract_b_dec(saet_ctx *c, saet_sae *sae) {
     saet_tensor b_dec = saet_unsqueeze(c, saet_sae_tensor(c, sae, "b_dec"), 0);
     saet_tensor product = saet_linear(c, b_dec, saet_sae_tensor(c, sae, "W_enc"), SAET_NONE);
-    saet_tensor shift = saet_reshape(c, product, SAET_SHAPE(sae->latents));
+    saet_tensor shift = saet_reshape(c, product, SAET_SHAPE(sae->shard.count));
     if (saet_sae_find_weight(sae, "b_gate")) {
         saet_tensor gain = saet_exp(c, saet_sae_tensor(c, sae, "r_mag"));
         saet_accumulate(c, saet_sae_tensor(c, sae, "b_gate"), shift);

@@ -23,9 +23,9 @@ void saet_dictionary_declare(saet_ctx *c, saet_sae *sae, decoder_rows rows) {
     decoder.unit_rows = rows == UNIT_DECODER && !is_transcoder(c, sae);
 
     saet_sae_add_param(c, sae, "W_enc", SAET_SHAPE(latents, d),
-                       SAET_WEIGHT(.saved_transposed = true));
+                       SAET_WEIGHT(.saved_transposed = true, .per_latent = true));
     saet_sae_add_param(c, sae, "W_dec", SAET_SHAPE(latents, d_out),
-                       SAET_WEIGHT(.to = target, .optim = &decoder));
+                       SAET_WEIGHT(.to = target, .optim = &decoder, .per_latent = true));
     saet_sae_add_param(c, sae, "b_dec", SAET_SHAPE(d_out),
                        SAET_WEIGHT(.from = SAET_NO_UNITS, .to = target));
     if (has_skip(c, sae))
@@ -34,7 +34,7 @@ void saet_dictionary_declare(saet_ctx *c, saet_sae *sae, decoder_rows rows) {
 
 void saet_dictionary_add_bias(saet_ctx *c, saet_sae *sae, const char *name) {
     saet_sae_add_param(c, sae, name, SAET_SHAPE(saet_sae_latents(c, sae)),
-                       SAET_WEIGHT(.from = SAET_NO_UNITS));
+                       SAET_WEIGHT(.from = SAET_NO_UNITS, .per_latent = true));
 }
 
 void saet_dictionary_check_k(saet_ctx *c, const saet_sae *sae, int least) {
@@ -54,6 +54,8 @@ void saet_dictionary_check_not_negative(saet_ctx *c, const saet_sae *sae, const 
 
 void saet_dictionary_start(saet_ctx *c, saet_sae *sae, saet_rng *rng) {
     saet_tensor w_enc = saet_sae_tensor(c, sae, "W_enc");
+    /* Skipping the rows of the ranks before this one gives the same start on any number of them. */
+    rng->counter += (uint64_t)(saet_sae_shard(c, sae).first * saet_sae_width(c, sae, 0));
     saet_tensor normal =
         saet_normal(c, rng, 1, saet_shape_of(c, w_enc), SAET_F32, saet_device_of(c, w_enc));
     saet_tensor directions = saet_normalize_rows(c, saet_temporary(c, normal));
@@ -69,7 +71,7 @@ void saet_dictionary_start(saet_ctx *c, saet_sae *sae, saet_rng *rng) {
 }
 
 static saet_tensor pre_bias(saet_ctx *c, const saet_sae *sae) {
-    return is_transcoder(c, sae) ? SAET_NONE : saet_sae_tensor(c, sae, "b_dec");
+    return is_transcoder(c, sae) ? SAET_NONE : saet_share(c, saet_sae_tensor(c, sae, "b_dec"));
 }
 
 saet_encoder_options saet_dictionary_encoder(saet_ctx *c, const saet_sae *sae, const char *bias) {
@@ -91,8 +93,8 @@ static saet_tensor skip(saet_ctx *c, const saet_sae *sae, saet_tensor x) {
 saet_tensor saet_dictionary_decode(saet_ctx *c, const saet_sae *sae, saet_codes f,
                                    const saet_tensor *rows, int stream) {
     (void)stream;
-    saet_tensor decoded = saet_sparse_linear(c, f, saet_sae_tensor(c, sae, "W_dec"),
-                                             saet_sae_tensor(c, sae, "b_dec"));
+    saet_tensor decoded = saet_all_sparse_linear(c, f, saet_sae_tensor(c, sae, "W_dec"),
+                                                 saet_sae_tensor(c, sae, "b_dec"));
     return has_skip(c, sae) ? saet_add(c, decoded, skip(c, sae, rows[0])) : decoded;
 }
 
@@ -102,8 +104,8 @@ dictionary_fit saet_dictionary_fit(saet_ctx *c, const saet_sae *sae, saet_codes 
     /* The codes explain what the skip leaves, so that the fused op serves here too. */
     saet_tensor y = rows[target];
     if (has_skip(c, sae)) y = saet_sub(c, y, skip(c, sae, rows[0]));
-    saet_fit fit = saet_sparse_linear_mse(c, f, saet_sae_tensor(c, sae, "W_dec"),
-                                          saet_sae_tensor(c, sae, "b_dec"), y);
+    saet_fit fit = saet_all_sparse_linear_mse(c, f, saet_sae_tensor(c, sae, "W_dec"),
+                                              saet_sae_tensor(c, sae, "b_dec"), y);
     double d = (double)saet_sae_width(c, sae, target);
     return (dictionary_fit){.residual = fit.residual,
                             .error = saet_scale(c, fit.mse, d),
@@ -130,5 +132,5 @@ saet_tensor saet_dictionary_l1_penalty(saet_ctx *c, const saet_sae *sae,
     saet_tensor norms = saet_row_norms(c, saet_sae_tensor(c, sae, "W_dec"));
     saet_tensor weighted = saet_mul(c, saet_codes_values(c, f), saet_codes_gather(c, f, norms));
     double rows = (double)saet_codes_shape(c, f).dims[0];
-    return saet_scale(c, saet_sum(c, weighted, SAET_ALL_AXES), lambda / rows);
+    return saet_scale(c, saet_all_sum(c, saet_sum(c, weighted, SAET_ALL_AXES)), lambda / rows);
 }

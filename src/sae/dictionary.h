@@ -3,18 +3,22 @@
 
        autoencoder       z = (x - b_dec) W_enc + b_enc    x is about f W_dec + b_dec
        transcoder        z = x W_enc + b_enc              y is about f W_dec + b_dec
-       skip transcoder   the same                         y is about f W_dec + b_dec + x W_skip^T */
+       skip transcoder   the same                         y is about f W_dec + b_dec + x W_skip^T
+
+   Among ranks, z and f are those of a rank's shard, and each saet_all_ call spans the shards. */
 #ifndef SAETAPE_SAE_DICTIONARY_H
 #define SAETAPE_SAE_DICTIONARY_H
 
+#include "sae/sharded.h"
 #include "saetape/arch.h"
 #include "saetape/ops.h"
 
 /* A descriptor's `variant`, and the fields that follow from it. */
 enum { AUTOENCODER, TRANSCODER, SKIP_TRANSCODER };
-#define AUTOENCODER_FIELDS .streams = 1, .fixed_config = "{\"apply_b_dec_to_input\": true}"
+#define AUTOENCODER_FIELDS                                                                         \
+    .shardable = true, .streams = 1, .fixed_config = "{\"apply_b_dec_to_input\": true}"
 #define TRANSCODER_FIELDS(which)                                                                   \
-    .variant = (which), .streams = 2, .first_target = 1,                                           \
+    .shardable = true, .variant = (which), .streams = 2, .first_target = 1,                        \
     .fixed_config = "{\"apply_b_dec_to_input\": false}"
 
 /* Adam turns short rows sooner. On GPT-2, unit ones end a short run with a tenth more error. */

@@ -36,7 +36,7 @@ static saet_tensor zeros_for_now(saet_ctx *c, const saet_sae *sae, saet_shape sh
 
 static void start_sums(saet_ctx *c, evaluation *run) {
     const saet_sae *sae = run->sae;
-    run->fired = zeros_for_now(c, sae, SAET_SHAPE(sae->latents), SAET_I64);
+    run->fired = zeros_for_now(c, sae, SAET_SHAPE(sae->shard.count), SAET_I64);
     for (int i = 0; i < sae->arch.streams; i++) {
         saet_shape row = SAET_SHAPE(sae->streams[i].width);
         run->sums[i] = (stream_sums){.origin = zeros_for_now(c, sae, row, SAET_F64),
@@ -105,6 +105,10 @@ static bool add_batch(saet_ctx *c, evaluation *run) {
     return saet_ok(c);
 }
 
+static double total_over_latents(saet_ctx *c, saet_tensor per_latent) {
+    return saet_item(c, saet_all_sum(c, saet_sum(c, per_latent, SAET_ALL_AXES)));
+}
+
 static saet_evaluation summarise(saet_ctx *c, const evaluation *run) {
     const saet_sae *sae = run->sae;
     double rows = (double)run->rows, error = 0, variation = 0, cosine = 0, width = 0;
@@ -118,13 +122,14 @@ static saet_evaluation summarise(saet_ctx *c, const evaluation *run) {
         width += (double)sae->streams[i].width;
     }
     saet_tensor silent = saet_equal(c, run->fired, saet_constant(c, run->fired, 0));
+    double fired = total_over_latents(c, run->fired), dead = total_over_latents(c, silent);
     return (saet_evaluation){
         .rows = run->rows,
         .fvu = variation > 0 ? error / variation : NAN,
         .mse = error / (rows * width),
-        .l0 = saet_item(c, saet_sum(c, run->fired, SAET_ALL_AXES)) / rows,
+        .l0 = fired / rows,
         .cosine = cosine / (rows * (sae->arch.streams - sae->arch.first_target)),
-        .dead_fraction = saet_item(c, saet_sum(c, silent, SAET_ALL_AXES)) / (double)sae->latents,
+        .dead_fraction = dead / (double)sae->latents,
     };
 }
 

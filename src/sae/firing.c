@@ -26,7 +26,7 @@ void saet_firing_find_dead(saet_ctx *c, sae_firing *firing) {
 void saet_firing_start(saet_ctx *c, saet_trainer *trainer) {
     sae_firing *firing = &trainer->firing;
     saet_device device = trainer->sae->device;
-    saet_shape each_latent = SAET_SHAPE(trainer->sae->latents);
+    saet_shape each_latent = SAET_SHAPE(trainer->sae->shard.count);
     firing->fired = saet_zeros(c, each_latent, SAET_I64, device);
     firing->fired_early = saet_zeros(c, each_latent, SAET_I64, device);
     firing->silent = saet_zeros(c, each_latent, SAET_I64, device);
@@ -78,7 +78,7 @@ void saet_trainer_count_firing(saet_ctx *c, saet_trainer *trainer, saet_codes co
     saet_shape shape = saet_codes_shape(c, codes);
     if (!trainer->stepping || !saet_is_none(trainer->firing.judged.mask))
         saet_fail(c, SAET_ERROR_STATE, "firing is counted once a step, in the architecture's loss");
-    else if (shape.dims[1] != trainer->sae->latents)
+    else if (shape.dims[1] != trainer->sae->shard.count)
         saet_fail(c, SAET_ERROR_SHAPE, "the counted codes do not have the model's latents");
     else
         count_batch(c, trainer, saet_codes_counts(c, codes), shape.dims[0]);
@@ -96,10 +96,11 @@ void saet_trainer_mark_dead(saet_ctx *c, saet_trainer *trainer, double share) {
         saet_fail(c, SAET_ERROR_ARGUMENT, "the dead share must be from 0 to 1, not %g", share);
     if (!saet_trainer_check(c, trainer)) return;
     sae_firing *firing = &trainer->firing;
-    int64_t latents = trainer->sae->latents, first = latents - llround(share * (double)latents);
+    const saet_sae *sae = trainer->sae;
+    int64_t first = saet_in_shard(sae->shard, sae->latents - llround(share * (double)sae->latents));
     saet_scope scope = saet_scope_begin(c);
-    saet_assign(c, saet_slice(c, firing->silent, 0, first, latents), firing->dead_after);
-    saet_assign(c, saet_slice(c, firing->restart, 0, first, latents), firing->dead_after);
+    saet_assign(c, saet_slice(c, firing->silent, 0, first, sae->shard.count), firing->dead_after);
+    saet_assign(c, saet_slice(c, firing->restart, 0, first, sae->shard.count), firing->dead_after);
     saet_firing_find_dead(c, firing);
     saet_scope_end(c, scope);
 }

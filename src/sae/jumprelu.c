@@ -27,7 +27,7 @@ static void declare(saet_ctx *c, saet_sae *sae) {
     threshold.beta2 = 0.9;
     threshold.lr_scale = 5;
     saet_sae_add_param(c, sae, "threshold", SAET_SHAPE(saet_sae_latents(c, sae)),
-                       SAET_WEIGHT(.from = SAET_NO_UNITS, .optim = &threshold));
+                       SAET_WEIGHT(.from = SAET_NO_UNITS, .optim = &threshold, .per_latent = true));
     saet_sae_add_state(c, sae, "steering", SAET_SCALAR, SAET_WEIGHT(.training_only = true));
 }
 
@@ -77,7 +77,7 @@ static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
     saet_trainer_count_firing(c, trainer, f);
 
     saet_tensor firing = saet_sum(c, saet_step(c, z, threshold, bandwidth), SAET_ALL_AXES);
-    saet_tensor l0 = saet_scale(c, firing, 1 / (double)saet_dim(c, rows[0], 0));
+    saet_tensor l0 = saet_scale(c, saet_all_sum(c, firing), 1 / (double)saet_dim(c, rows[0], 0));
     saet_tensor penalty = saet_scale(c, l0, saet_sae_setting(c, sae, "l1"));
     if (k > 0) penalty = saet_mul(c, penalty, steer(c, sae, saet_detach(c, l0), k));
     dictionary_fit fit = saet_dictionary_fit(c, sae, f, rows);

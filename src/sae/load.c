@@ -88,6 +88,11 @@ saet_named_tensor saet_as_stored(saet_ctx *c, const stored_tensor *layout, const
     return (saet_named_tensor){stored.stored_name, values};
 }
 
+int saet_stored_split(const stored_tensor *layout, const sae_weight *weight) {
+    if (!weight->per_latent) return SAET_NOT_SPLIT;
+    return find_stored(layout, weight).transposed != weight->saved_transposed ? 1 : 0;
+}
+
 static bool is_a_weight(const saved_model *saved, const saet_sae *sae, const char *stored_name) {
     for (int i = 0; i < sae->weight_count; i++)
         if (!sae->weights[i].training_only &&
@@ -136,7 +141,8 @@ void saet_saved_check_sizes(saet_ctx *c, const saved_model *saved, const saet_sa
 static void load_weight(saet_ctx *c, const saved_model *saved, const sae_weight *weight) {
     saet_tensor values = saet_detach(c, weight->tensor);
     saet_named_tensor stored = saet_as_stored(c, saved->layout, weight, values);
-    saet_file_load_into(c, saved->weights, stored.name, stored.tensor);
+    saet_file_load_shard(c, saved->weights, stored.name, stored.tensor,
+                         saet_stored_split(saved->layout, weight));
     if (!isfinite(saet_item(c, saet_sum(c, values, SAET_ALL_AXES))))
         saet_fail(c, SAET_ERROR_INPUT, "\"%s\" in %s holds a NaN or an infinity", stored.name,
                   saved->weights_path);

@@ -18,9 +18,10 @@ static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
     saet_tensor decoded = saet_sae_tensor(c, sae, "b_dec"), mse = SAET_NONE, sum = SAET_NONE;
     int64_t start = 0;
     for (int i = 0; i < PREFIXES; i++) {
-        int64_t stop = saet_sae_latents(c, sae) * thirty_seconds_in_prefix[i] / 32;
-        decoded =
-            saet_add(c, decoded, saet_sparse_linear_range(c, f, w_dec, SAET_NONE, start, stop));
+        int64_t prefix = saet_sae_latents(c, sae) * thirty_seconds_in_prefix[i] / 32;
+        int64_t stop = saet_in_shard(saet_sae_shard(c, sae), prefix);
+        saet_tensor group = saet_sparse_linear_range(c, f, w_dec, SAET_NONE, start, stop);
+        decoded = saet_add(c, decoded, saet_all_sum(c, group));
         mse = saet_mse(c, decoded, x);
         sum = i == 0 ? mse : saet_add(c, sum, mse);
         start = stop;

@@ -21,6 +21,13 @@ bool saet_sae_check(saet_ctx *c, const saet_sae *sae) {
     return saet_object_check(c, &model_type, sae);
 }
 
+bool saet_sae_check_whole(saet_ctx *c, const saet_sae *sae) {
+    if (saet_sae_check(c, sae) && sae->ranks != saet_ranks(c))
+        saet_fail(c, SAET_ERROR_STATE, "the model was made for %d ranks, but is used by %d",
+                  sae->ranks, saet_ranks(c));
+    return saet_ok(c);
+}
+
 void saet_sae_free(saet_ctx *c, saet_sae *sae) {
     saet_object_free(c, &model_type, sae);
 }
@@ -33,6 +40,9 @@ static bool check_arch(saet_ctx *c, const saet_arch *arch) {
     else if (arch->first_target < 0 || arch->first_target >= arch->streams)
         saet_fail(c, SAET_ERROR_ARGUMENT, "%s has %d streams, so its first target cannot be %d",
                   arch->name, arch->streams, arch->first_target);
+    else if (!arch->shardable && saet_ranks(c) > 1)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s cannot be spread over several ranks: run it as one process", arch->name);
     return saet_ok(c);
 }
 
@@ -52,10 +62,15 @@ saet_sae *saet_sae_begin(saet_ctx *c, const saet_arch *arch, int64_t latents) {
     if (latents < 1 || latents > INT32_MAX)
         saet_fail(c, SAET_ERROR_ARGUMENT, "a model has 1 to %d latents, not %" PRId64, INT32_MAX,
                   latents);
+    if (latents < saet_ranks(c))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "%d ranks need a latent each, and there are %" PRId64,
+                  saet_ranks(c), latents);
     saet_sae *sae = saet_object_new(c, &model_type, sizeof *sae);
     if (!sae) return NULL;
     sae->arch = known;
     sae->latents = latents;
+    sae->ranks = saet_ranks(c);
+    sae->shard = saet_shard_of(c, latents);
     sae->streams = saet_realloc(c, NULL, (size_t)known.streams, sizeof *sae->streams);
     for (int i = 0; sae->streams && i < known.streams; i++)
         sae->streams[i] = (sae_stream){.scale = 1};
@@ -88,6 +103,10 @@ int64_t saet_sae_latents(saet_ctx *c, const saet_sae *sae) {
     return saet_sae_check(c, sae) ? sae->latents : 0;
 }
 
+saet_shard saet_sae_shard(saet_ctx *c, const saet_sae *sae) {
+    return saet_sae_check(c, sae) ? sae->shard : (saet_shard){0, 0};
+}
+
 int64_t saet_sae_width(saet_ctx *c, const saet_sae *sae, int stream) {
     const sae_stream *found = saet_sae_stream(c, sae, stream);
     return found ? found->width : 0;
@@ -104,7 +123,7 @@ double saet_sae_setting(saet_ctx *c, const saet_sae *sae, const char *name) {
 /* With `inputs_only`, a stream that is predicted and not read may be the null tensor. */
 static int64_t check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows,
                           bool inputs_only) {
-    if (!saet_sae_check(c, sae)) return 0;
+    if (!saet_sae_check_whole(c, sae)) return 0;
     if (!rows) {
         saet_fail(c, SAET_ERROR_ARGUMENT, "a null pointer was given for the rows");
         return 0;

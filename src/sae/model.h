@@ -8,11 +8,12 @@
 /* A named parameter or state buffer. */
 typedef struct {
     char name[32];
-    saet_shape shape;
+    saet_shape shape; /* on this rank */
     saet_tensor tensor;
     bool trained;
     bool saved_transposed;
     bool training_only;
+    bool per_latent;
     int from, to;
     saet_optim_settings optim;
 } sae_weight;
@@ -29,6 +30,8 @@ struct saet_sae {
     saet_arch arch;
     saet_device device;
     int64_t latents;
+    int ranks; /* that the latents are spread over */
+    saet_shard shard;
     sae_stream *streams;    /* arch.streams of them */
     saet_setting *settings; /* the architecture's list with this model's values */
     sae_weight *weights;
@@ -42,6 +45,8 @@ struct saet_sae {
 
 /* True if there is no error and `sae` is alive; otherwise records why not. */
 bool saet_sae_check(saet_ctx *c, const saet_sae *sae);
+/* The same, for work that needs every rank that holds a part of it. */
+bool saet_sae_check_whole(saet_ctx *c, const saet_sae *sae);
 /* A model with default settings, whose streams' widths are still to be filled in. */
 saet_sae *saet_sae_begin(saet_ctx *c, const saet_arch *arch, int64_t latents);
 /* Returns `sae`, or frees it and returns NULL if making it failed. */
@@ -65,7 +70,7 @@ double saet_sae_bytes(const saet_sae *sae, bool with_state);
 saet_tensor saet_sae_raw_weight(saet_ctx *c, const saet_sae *sae, const sae_weight *weight);
 /* The reverse, in place, for training a saved model. Rows that are not unit are set free. */
 void saet_sae_adopt_raw_weights(saet_ctx *c, saet_sae *sae);
-/* True if each row has norm 1, apart from rounding. */
+/* Collective: true if each row has norm 1, apart from rounding. */
 bool saet_has_unit_rows(saet_ctx *c, saet_tensor matrix);
 
 /* metadata.c */

@@ -12,7 +12,8 @@ void saet_reports_start(saet_ctx *c, saet_trainer *trainer, const char *folder) 
     reports->loss_sum = saet_zeros(c, SAET_SCALAR, SAET_F32, trainer->sae->device);
     reports->fvu_sum = saet_zeros(c, SAET_SCALAR, SAET_F32, trainer->sae->device);
     reports->latest_seconds = saet_sae_seconds();
-    if (folder) saet_log_open(c, &reports->log, folder, "metrics.jsonl");
+    if (saet_alone_begin(c) && folder) saet_log_open(c, &reports->log, folder, "metrics.jsonl");
+    saet_alone_end(c);
 }
 
 static void free_sent(saet_ctx *c, sae_sent_report *sent) {
@@ -38,11 +39,13 @@ static void send_report(saet_ctx *c, saet_trainer *trainer) {
     sae_reports *reports = &trainer->reports;
     if (reports->summed_steps == 0) return;
     double per_step = 1 / (double)reports->summed_steps;
+    saet_tensor fired = saet_all_sum(c, saet_sum(c, trainer->firing.fired, SAET_ALL_AXES));
+    saet_tensor dead = saet_all_sum(c, saet_sum(c, trainer->firing.dead.mask, SAET_ALL_AXES));
     reports->sent = (sae_sent_report){
         .loss = send(c, saet_scale(c, reports->loss_sum, per_step)),
         .fvu = send(c, saet_scale(c, reports->fvu_sum, per_step)),
-        .fired = send(c, saet_sum(c, trainer->firing.fired, SAET_ALL_AXES)),
-        .dead = send(c, saet_sum(c, trainer->firing.dead.mask, SAET_ALL_AXES)),
+        .fired = send(c, fired),
+        .dead = send(c, dead),
         .step = trainer->step,
         .tokens = trainer->tokens,
         .lr = reports->lr,

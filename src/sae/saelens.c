@@ -54,40 +54,53 @@ static void save_config(saet_ctx *c, const saet_sae *sae, const char *folder) {
     saet_json_set(c, config, "dtype", saet_json_string("float32"));
     saet_json_set(c, config, "metadata", json_incref(sae->metadata));
     char *path = saet_sae_path(c, folder, "cfg.json");
-    saet_json_write(c, path, config);
+    if (saet_alone_begin(c)) saet_json_write(c, path, config);
+    saet_alone_end(c);
     free(path);
     json_decref(config);
 }
 
 void saet_save_weights(saet_ctx *c, const saet_sae *sae, const stored_tensor *layout,
                        const char *folder, const char *name) {
+    if (saet_alone_begin(c)) saet_sae_make_folder(c, folder);
+    saet_alone_end(c);
     char *path = saet_sae_path(c, folder, name);
     saet_named_tensor *named = saet_realloc(c, NULL, (size_t)sae->weight_count, sizeof *named);
+    int *splits = saet_realloc(c, NULL, (size_t)sae->weight_count, sizeof *splits);
     int count = 0;
-    for (int i = 0; named && i < sae->weight_count; i++) {
+    for (int i = 0; named && splits && i < sae->weight_count; i++) {
         const sae_weight *weight = &sae->weights[i];
         if (weight->training_only) continue;
+        splits[count] = saet_stored_split(layout, weight);
         named[count++] = saet_as_stored(c, layout, weight, saet_sae_raw_weight(c, sae, weight));
     }
-    saet_save_safetensors(c, path, named, count, SAET_SAVE(.finite_only = true));
+    saet_save_safetensors(c, path, named, count,
+                          SAET_SAVE(.finite_only = true, .split_axes = splits));
+    free(splits);
     free(named);
     free(path);
 }
 
+static void remove_earlier(saet_ctx *c, const char *path) {
+    if (saet_alone_begin(c) && path && saet_ok(c) && remove(path) != 0 && errno != ENOENT)
+        saet_fail(c, SAET_ERROR_IO, "cannot remove %s: %s", path, strerror(errno));
+    saet_alone_end(c);
+}
+
 static void save_sparsity(saet_ctx *c, saet_tensor sparsity, const char *folder) {
     char *path = saet_sae_path(c, folder, "sparsity.safetensors");
-    if (!saet_is_none(sparsity))
-        saet_save_safetensors(c, path, &(saet_named_tensor){"sparsity", sparsity}, 1, NULL);
-    else if (path && saet_ok(c) && remove(path) != 0 && errno != ENOENT) /* an earlier model's */
-        saet_fail(c, SAET_ERROR_IO, "cannot remove %s: %s", path, strerror(errno));
+    if (saet_is_none(sparsity))
+        remove_earlier(c, path);
+    else
+        saet_save_safetensors(c, path, &(saet_named_tensor){"sparsity", sparsity}, 1,
+                              SAET_SAVE(.split_axes = (int[]){0}));
     free(path);
 }
 
 void saet_save_saelens(saet_ctx *c, const saet_sae *sae, saet_tensor sparsity, const char *folder) {
     /* Waiting brings to light any fault that the GPU has yet to report. */
-    if (saet_wait(c) != SAET_OK || !saet_sae_check(c, sae)) return;
+    if (saet_wait(c) != SAET_OK || !saet_sae_check_whole(c, sae)) return;
     saet_scope scope = saet_scope_begin(c);
-    saet_sae_make_folder(c, folder);
     saet_save_weights(c, sae, NULL, folder, "sae_weights.safetensors");
     save_sparsity(c, sparsity, folder);
     save_config(c, sae, folder); /* last, so that a new folder that has it is whole */

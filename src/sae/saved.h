@@ -35,12 +35,14 @@ void saet_saved_load_weights(saet_ctx *c, const saved_model *saved, saet_sae *sa
  */
 saet_named_tensor saet_as_stored(saet_ctx *c, const stored_tensor *layout, const sae_weight *weight,
                                  saet_tensor values);
+/* The axis of that view that is spread over the ranks, or SAET_NOT_SPLIT. */
+int saet_stored_split(const stored_tensor *layout, const sae_weight *weight);
 
 /* saelens.c */
 
 /* The model that the config describes, with no tensors yet. `own` is as for saet_sae_load. */
 saet_sae *saet_saved_model(saet_ctx *c, const saved_model *saved, const saet_arch *own);
-/* Writes a model's weights, for raw activations, to a safetensors file in `folder`. */
+/* Makes `folder`, and writes a model's weights there, for raw activations, as safetensors. */
 void saet_save_weights(saet_ctx *c, const saet_sae *sae, const stored_tensor *layout,
                        const char *folder, const char *name);
 /* The positive integer that the config must have for `key`. */

@@ -87,18 +87,18 @@ static void save_config(saet_ctx *c, const saet_sae *sae, bool transcode, bool s
     saet_json_set(c, config, "transcode", json_boolean(transcode));
     saet_json_set(c, config, "skip_connection", json_boolean(skip));
     char *path = saet_sae_path(c, folder, "cfg.json");
-    saet_json_write(c, path, config);
+    if (saet_alone_begin(c)) saet_json_write(c, path, config);
+    saet_alone_end(c);
     free(path);
     json_decref(config);
 }
 
 void saet_sae_save_sparsify(saet_ctx *c, const saet_sae *sae, const char *folder) {
-    if (saet_wait(c) != SAET_OK || !saet_sae_check(c, sae)) return;
+    if (saet_wait(c) != SAET_OK || !saet_sae_check_whole(c, sae)) return;
     bool transcode = sae->arch.first_target > 0, skip = saet_sae_find_weight(sae, "W_skip");
     refuse_what_it_cannot_hold(c, sae, transcode, skip);
     if (!saet_ok(c)) return;
     saet_scope scope = saet_scope_begin(c);
-    saet_sae_make_folder(c, folder);
     saet_save_weights(c, sae, layout, folder, "sae.safetensors");
     save_config(c, sae, transcode, skip, folder);
     saet_scope_end(c, scope);

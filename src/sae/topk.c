@@ -13,8 +13,8 @@ static void declare(saet_ctx *c, saet_sae *sae) {
 
 static saet_codes encode(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows) {
     saet_encoder_options z = saet_dictionary_encoder(c, sae, "b_enc");
-    return saet_linear_topk(c, rows[0], saet_sae_tensor(c, sae, "W_enc"),
-                            (int64_t)saet_sae_setting(c, sae, "k"), &z);
+    return saet_all_linear_topk(c, rows[0], saet_sae_tensor(c, sae, "W_enc"),
+                                (int64_t)saet_sae_setting(c, sae, "k"), &z);
 }
 
 static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
@@ -36,6 +36,7 @@ static const saet_setting settings[] = {{"k", SAET_REQUIRED}, {"aux_weight", 1.0
 const saet_arch saet_topk_arch = {
     TOPK_FIELDS,
     .name = "topk",
+    .shardable = true,
     .streams = 1,
     .fixed_config = "{\"apply_b_dec_to_input\": true, \"rescale_acts_by_decoder_norm\": false}",
 };

@@ -5,7 +5,7 @@
 #include "sae/line_log.h"
 #include "sae/model.h"
 
-/* Which latents are dead at one moment. */
+/* Which of this rank's latents are dead at one moment. */
 typedef struct {
     saet_tensor mask;  /* bool [latents] */
     saet_tensor count; /* on the CPU, or on its way there */

@@ -39,6 +39,8 @@ static const char *objection(const saet_sae *sae, const char *name, const sae_we
     if (saet_sae_find_weight(sae, name)) return "it has a tensor of that name";
     if (weight->shape.rank < 0 || weight->shape.rank > SAET_MAX_RANK) return "its rank is invalid";
     if (weight->saved_transposed && weight->shape.rank != 2) return "only a matrix is transposed";
+    if (weight->per_latent && (weight->shape.rank == 0 || weight->shape.dims[0] != sae->latents))
+        return "its first axis is not the latents";
     if (!units_fit(sae, weight->shape, weight->from) || !units_fit(sae, weight->shape, weight->to))
         return "its units do not fit the model's streams";
     return NULL;
@@ -52,6 +54,7 @@ static void add_weight(saet_ctx *c, saet_sae *sae, const char *name, saet_shape 
                          .trained = trained,
                          .saved_transposed = known.saved_transposed,
                          .training_only = known.training_only,
+                         .per_latent = known.per_latent,
                          .from = known.from,
                          .to = known.to,
                          .optim = saet_optim_defaults()};
@@ -68,6 +71,8 @@ static void add_weight(saet_ctx *c, saet_sae *sae, const char *name, saet_shape 
     }
     sae_weight *grown = saet_realloc(c, sae->weights, (size_t)sae->weight_count + 1, sizeof weight);
     if (!grown) return;
+    if (weight.per_latent) weight.shape.dims[0] = sae->shard.count;
+    weight.optim.sharded = weight.per_latent;
     memcpy(weight.name, name, strlen(name) + 1);
     sae->weights = grown;
     sae->weights[sae->weight_count++] = weight;
@@ -151,7 +156,8 @@ saet_tensor saet_sae_raw_weight(saet_ctx *c, const saet_sae *sae, const sae_weig
 bool saet_has_unit_rows(saet_ctx *c, saet_tensor matrix) {
     saet_tensor norms = saet_row_norms(c, saet_detach(c, matrix));
     saet_tensor errors = saet_abs(c, saet_sub(c, norms, saet_constant(c, norms, 1)));
-    return saet_item(c, saet_max(c, errors, SAET_ALL_AXES)) < 1e-5;
+    bool are_unit = saet_item(c, saet_max(c, errors, SAET_ALL_AXES)) < 1e-5;
+    return saet_all_max(c, !are_unit) == 0;
 }
 
 void saet_sae_adopt_raw_weights(saet_ctx *c, saet_sae *sae) {

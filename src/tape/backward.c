@@ -102,13 +102,19 @@ static void run_node(saet_call *node) {
     saet_scope_end(c, scope);
 }
 
-static void walk_tape(saet_ctx *c) {
+/* A result that depends on an output may still give it no terms, as codes with no entries do. */
+static bool has_work(const saet_call *node, const operand *output, uint64_t pass) {
+    if (!passes_gradient_on(output)) return false;
+    return term_count(output->given) > 0 ||
+           (node->entry->op.flags & SAET_OP_COLLECTIVE && output->given->reached_in == pass);
+}
+
+static void walk_tape(saet_ctx *c, uint64_t pass) {
     for (int64_t n = c->tape->node_count - 1; n >= 0; n--) {
         saet_call *node = c->tape->nodes[n];
         bool has_gradient = false, is_needed = false;
         for (int i = 0; i < node->output_count; i++)
-            has_gradient |=
-                passes_gradient_on(&node->outputs[i]) && term_count(node->outputs[i].given) > 0;
+            has_gradient |= has_work(node, &node->outputs[i], pass);
         for (int i = 0; i < node->input_count; i++) is_needed |= saet_needs_grad(node, i);
         if (has_gradient && is_needed && !failed(c)) run_node(node);
         for (int i = 0; i < node->output_count; i++)
@@ -174,7 +180,7 @@ void saet_backward_from(saet_ctx *c, const saet_tensor *outputs, const saet_tens
                           (term){.source = saet_tensor_over(c, seed->storage, &seed->array)});
     }
     saet_scope_end(c, scope);
-    walk_tape(c);
+    walk_tape(c, pass);
     finish_pass(c, pass);
 }
 

@@ -39,6 +39,7 @@ saet_ctx *saet_ctx_new(const saet_ctx_options *options) {
                   MAX_THREADS);
     else if (chosen.threads > 0)
         c->threads = chosen.threads;
+    c->threads_were_chosen = chosen.threads > 0;
     c->isa = saet_choose_isa(c, chosen.isa);
     saet_set_precision(c, chosen.precision);
     return c;

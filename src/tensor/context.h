@@ -12,6 +12,7 @@ typedef struct tensor tensor;
 typedef struct storage storage;
 typedef struct object object;
 typedef struct tape tape;
+typedef struct group group;
 
 /* How this layer calls up to the tape, of which it knows nothing else. */
 typedef struct {
@@ -36,6 +37,9 @@ struct saet_ctx {
     uint64_t errors_cleared;
     uint32_t id; /* tells this context's handles from another's */
     int threads;
+    bool threads_were_chosen;
+    int usual_gpu;       /* what "cuda" means, modulo their number */
+    struct group *group; /* NULL unless it has joined other ranks */
     saet_isa isa;
     saet_precision precision;
     device *devices[MAX_DEVICES]; /* by tag; NULL until used */

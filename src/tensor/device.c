@@ -50,10 +50,15 @@ bool saet_device_succeeded(saet_ctx *c, const device *d, const char *cause) {
     return !cause;
 }
 
-static saet_device tag_named(const char *text) {
+static saet_device usual_gpu(const saet_ctx *c) {
+    int count = saet_cuda_count();
+    return SAET_CUDA(c && count > 0 ? c->usual_gpu % count : 0);
+}
+
+static saet_device tag_named(const saet_ctx *c, const char *text) {
     if (strcmp(text, "cpu") == 0) return SAET_CPU;
-    if (strcmp(text, "cuda") == 0) return SAET_CUDA(0);
-    if (strcmp(text, "auto") == 0) return saet_cuda_count() > 0 ? SAET_CUDA(0) : SAET_CPU;
+    if (strcmp(text, "cuda") == 0) return usual_gpu(c);
+    if (strcmp(text, "auto") == 0) return saet_cuda_count() > 0 ? usual_gpu(c) : SAET_CPU;
     if (strncmp(text, "cuda:", 5) != 0 || !isdigit((unsigned char)text[5])) return -1;
     char *end;
     long index = strtol(text + 5, &end, 10);
@@ -61,7 +66,7 @@ static saet_device tag_named(const char *text) {
 }
 
 saet_device saet_device_parse(saet_ctx *c, const char *text) {
-    saet_device tag = text ? tag_named(text) : -1;
+    saet_device tag = text ? tag_named(c, text) : -1;
     if (tag < 0)
         saet_fail(c, SAET_ERROR_ARGUMENT, "'%s' is not a device: use auto, cpu, cuda or cuda:N",
                   text ? text : "(null)");

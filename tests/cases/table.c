@@ -1,5 +1,6 @@
 /* The cases: how to run each op, and the table itself. */
 #include "cases/references.h"
+#include "saetape/dist.h"
 
 #include <math.h>
 
@@ -74,6 +75,7 @@ RUN(concat, saet_concat(c, (saet_tensor[]){in[0], in[1], in[0]}, 3, -1))
 RUN(index_add, saet_index_add(c, in[0], in[1], in[2]))
 RUN(scatter_add_cols, saet_scatter_add_cols(c, in[1], in[0], saet_dim(c, in[2], 0)))
 RUN(nonzero, saet_nonzero(c, in[0], self->p < 0 ? -1 : case_k(self, saet_count(c, in[0]))))
+RUN(all_gather, saet_all_gather(c, in[0], (int)self->p))
 RUN(keep_topk, saet_keep_topk(c, in[0], case_k(self, saet_dim(c, in[0], -1))))
 RUN(batch_topk,
     saet_codes_to_dense(c, saet_batch_topk(c, in[0], case_k(self, saet_dim(c, in[0], -1)))))
@@ -238,6 +240,10 @@ const op_case op_cases[] = {
     PLAIN_CASE(slice, "g[ab]", .flags = TAKES_INTEGERS),
     CASE(broadcast, "x[d1] m[adc]", broadcast, formula, .formula = first_formula),
     CASE(detach, "x[ab]", unary, same, .unary = saet_detach, .flags = NO_GRADIENT),
+    /* On the only rank. tests/dist has several. */
+    CASE(all_sum, "g[ab]", unary, same, .unary = saet_all_sum, .flags = TAKES_INTEGERS),
+    CASE(share, "x[ab]", unary, same, .unary = saet_share),
+    CASE(all_gather, "g[ab]", all_gather, same, .p = 1, .flags = TAKES_INTEGERS),
     CASE(clone, "g[ab]", unary, same, .unary = saet_clone, .flags = TAKES_INTEGERS),
     CASE(cast, "g[ab]", cast, same, .flags = TAKES_INTEGERS),
     CASE(to, "x[ab]", to, same, .flags = SEVERAL_OPS),

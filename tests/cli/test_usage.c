@@ -88,3 +88,18 @@ TEST(the_top_level_lists_the_commands_and_the_version) {
     ASSERT_CONTAINS(shell_ok("train_sae --version").out, saet_version());
 }
 END_TEST
+
+TEST(a_lone_task_of_a_cluster_needs_no_mpi) {
+    save_rows("rows.npy", planted_rows(100, 8, 1));
+    shell_result run =
+        shell_ok("PMI_SIZE=1 PMIX_RANK=0 train_sae train --data rows.npy --k 2 --out run");
+    ck_assert_ptr_null(strstr(run.err, "rank"));
+}
+END_TEST
+
+#ifdef TESTS_LACK_MPI
+TEST(a_build_without_mpi_refuses_a_launcher) {
+    shell_fails("OMPI_COMM_WORLD_SIZE=2 train_sae demo", 2, "this build has no MPI");
+}
+END_TEST
+#endif

@@ -82,7 +82,8 @@ run_outcome outcome_of(saet_ctx *c, saet_device device) {
     run_outcome outcome = {.status = saet_error_status(c),
                            .device = device,
                            .precision = saet_get_precision(c),
-                           .threads = saet_threads(c)};
+                           .threads = saet_threads(c),
+                           .ranks = saet_ranks(c)};
     (void)snprintf(outcome.error, sizeof outcome.error, "%s", saet_error(c));
     return outcome;
 }
@@ -99,13 +100,14 @@ void finish_report(const settings *s, const run_outcome *outcome) {
 
     /* Whoever stops a run, or has one fail, should not be kept waiting for passages. */
     bool finished = outcome->status == SAET_OK && !s->stopped_by;
-    report_job job = {.device = outcome->device, .seeks_passages = finished};
+    /* A model that was spread over ranks may not fit on this one. */
+    report_job job = {.device = outcome->device, .seeks_passages = finished && outcome->ranks == 1};
     if (s->list_count > 0)
         write_sweep_report(c, s->out, &job);
     else
         write_run_report(c, s->out, &job);
     if (saet_ok(c) && finished) say("wrote %s/" PAGE_FILE, s->out);
-    if (finished && !job.lost_passages) remove_if_there(c, s->out, SAMPLE_FILE);
+    if (job.seeks_passages && !job.lost_passages) remove_if_there(c, s->out, SAMPLE_FILE);
     excuse(c, "no report was written");
     saet_ctx_free(c);
 }

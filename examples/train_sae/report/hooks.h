@@ -24,7 +24,7 @@ typedef struct {
     char error[1024];
     saet_device device;
     saet_precision precision;
-    int threads;
+    int threads, ranks;
 } run_outcome;
 
 run_outcome outcome_of(saet_ctx *c, saet_device device);

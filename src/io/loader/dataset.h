@@ -14,6 +14,7 @@ typedef struct {
     int count;
     store scratch;         /* the tensors that had to be inflated or reordered */
     pipe_reader *pipe;     /* NULL for files */
+    int rank, ranks;       /* among those that each read a part of every window */
     atomic_bool cancelled; /* tells the threads that read it to give up */
     saet_tensor held_out_numbers;
 } dataset;

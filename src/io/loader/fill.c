@@ -3,6 +3,7 @@
 #include "io/common.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     READERS = 4,          /* one thread cannot keep up with a GPU, nor keep a disk busy */
@@ -142,7 +143,11 @@ bool saet_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) 
 }
 
 static void load_from_files(filler *f) {
-    saet_rows_begin(&f->list, saet_order_window(f->order, f->window->place.number, f->list.rows));
+    int64_t listed = saet_order_window(f->order, f->window->place.number, f->list.rows);
+    int64_t share = slots_of_rank(f->data, f->order),
+            first = min_i64(f->data->rank * share, listed);
+    saet_rows_begin(&f->list, min_i64(share, listed - first));
+    memmove(f->list.rows, f->list.rows + first, (size_t)f->list.count * sizeof *f->list.rows);
     f->next_slot = 0;
     /* Chunks go to whoever is free, so a thread that does not start only costs time. */
     int running = 1;
@@ -190,10 +195,11 @@ void saet_fill_window(filler *f, window *w) {
         return;
 
     saet_rows_screen(f->data, &f->list, f->drop_factor, &w->warning);
-    w->count = 0;
-    for (int32_t slot = 0; slot < f->list.count; slot++)
-        if (f->list.kept[slot]) f->slots[w->count++] = slot;
-    saet_order_shuffle(f->order, w->place.number, f->slots, w->count);
+    for (int64_t slot = 0; w->kept && slot < slots_of_rank(f->data, f->order); slot++)
+        w->kept[slot] = slot < f->list.count && f->list.kept[slot];
+    w->count = w->kept ? 0
+                       : saet_order_shuffle(f->order, w->place.number, f->list.kept, f->list.count,
+                                            f->slots);
     /* This copy is the last on the stream, so when it has arrived, every reader's have. */
     if (send(r, w->slots->data, f->slots, (size_t)w->count * sizeof *f->slots, r->stages))
         wait_for(r, r->stages->copied);

@@ -2,6 +2,7 @@
 #include "io/loader/loader.h"
 
 #include "io/common.h"
+#include "saetape/dist.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -39,8 +40,8 @@ void saet_loader_set_place(saet_loader *loader, window_place place, int64_t offs
     loader->place_offset = offset;
 }
 
-static saet_tensor new_batch(saet_ctx *c, const saet_loader *loader, const stream *s,
-                             int64_t rows) {
+saet_tensor saet_loader_new_batch(saet_ctx *c, const saet_loader *loader, const stream *s,
+                                  int64_t rows) {
     if (s->integers) return saet_empty(c, SAET_SHAPE(rows), SAET_I64, loader->device->tag);
     return saet_empty(c, SAET_SHAPE(rows, s->width), SAET_F32, loader->device->tag);
 }
@@ -67,8 +68,9 @@ static void gather(saet_ctx *c, saet_loader *loader, int64_t count) {
         const stream *s = &loader->data.streams[i];
         if (s->absent) continue;
         saet_tensor *batch = &loader->gathering[i];
-        if (saet_is_none(*batch)) *batch = new_batch(c, loader, s, loader->options.batch);
-        saet_shape shape = SAET_SHAPE(loader->order.window_rows, s->width);
+        if (saet_is_none(*batch))
+            *batch = saet_loader_new_batch(c, loader, s, loader->options.batch);
+        saet_shape shape = SAET_SHAPE(rows_in_memory(&loader->data, &loader->order), s->width);
         copy_rows(c, loader, s, batch_rows(c, s, *batch, loader->gathered, count),
                   saet_array_over(w->values[i]->data, shape, s->dtype, loader->device->tag),
                   element_at(w->slots->data, SAET_I32, loader->offset));
@@ -91,11 +93,22 @@ static bool check_for_cut(saet_ctx *c, saet_loader *loader, const window_place *
     return false;
 }
 
-static bool next_window(saet_ctx *c, saet_loader *loader) {
+/* One rank's stop, or its failure to read, is that of all. */
+static const window_place *wait_for_window(saet_ctx *c, saet_loader *loader) {
+    bool together = loader->data.ranks > 1;
+    if (together) saet_alone_begin(c);
     const window_place *next = saet_prefetch_wait(c, loader->prefetcher, loader->options.stop);
+    if (!together) return next;
+    saet_alone_end(c);
+    return saet_all_max(c, !next) || !saet_ok(c) ? NULL : next;
+}
+
+static bool next_window(saet_ctx *c, saet_loader *loader) {
+    const window_place *next = wait_for_window(c, loader);
     if (!next || !check_for_cut(c, loader, next)) return false;
-    const window *w = saet_prefetch_take(c, loader->prefetcher);
+    window *w = saet_prefetch_take(c, loader->prefetcher);
     if (!w) return false;
+    if (w->kept) saet_ranks_order_window(c, loader, w);
     if (loader->window) loader->offset = 0; /* in the first, a resumed loader has an offset */
     loader->window = w;
     saet_loader_warn(loader, &w->warning);
@@ -106,7 +119,7 @@ static bool next_window(saet_ctx *c, saet_loader *loader) {
 
 static saet_tensor shortened(saet_ctx *c, const saet_loader *loader, const stream *s,
                              saet_tensor batch) {
-    saet_tensor rows = new_batch(c, loader, s, loader->gathered);
+    saet_tensor rows = saet_loader_new_batch(c, loader, s, loader->gathered);
     saet_array dst = batch_rows(c, s, rows, 0, loader->gathered);
     saet_array src = batch_rows(c, s, batch, 0, loader->gathered);
     if (saet_ok(c)) loader->device->interface->copy(c, loader->device, &dst, &src, false);
@@ -114,13 +127,13 @@ static saet_tensor shortened(saet_ctx *c, const saet_loader *loader, const strea
     return saet_ok(c) ? rows : batch;
 }
 
-static saet_tensor hand_over(saet_ctx *c, saet_loader *loader) {
+static void hand_over(saet_ctx *c, saet_loader *loader) {
     for (int i = 0; i < loader->data.count; i++) {
         const stream *s = &loader->data.streams[i];
         if (!s->absent && loader->gathered < loader->options.batch)
             loader->gathering[i] = shortened(c, loader, s, loader->gathering[i]);
     }
-    if (!saet_ok(c)) return SAET_NONE;
+    if (!saet_ok(c)) return;
     for (int i = 0; i < loader->data.count; i++) {
         if (loader->data.streams[i].absent) continue;
         loader->batch[i] = saet_temporary(c, loader->gathering[i]);
@@ -128,12 +141,9 @@ static saet_tensor hand_over(saet_ctx *c, saet_loader *loader) {
     }
     loader->gathered = 0;
     saet_loader_set_place(loader, loader->window->place, loader->offset);
-    return loader->batch[0];
 }
 
-saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader) {
-    if (!saet_object_check(c, &saet_loader_type, loader)) return SAET_NONE;
-    for (int i = 0; i < loader->data.count; i++) loader->batch[i] = SAET_NONE;
+static void gather_batch(saet_ctx *c, saet_loader *loader) {
     int64_t batch = loader->options.batch;
     while (loader->gathered < batch && saet_ok(c)) {
         int64_t left = loader->window ? loader->window->count - loader->offset : 0;
@@ -142,9 +152,24 @@ saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader) {
         else if (!next_window(c, loader))
             break;
     }
-    if (!loader->window) return SAET_NONE;
+    if (!loader->window) return;
     bool is_last = loader->gathered > 0 && saet_prefetch_ended(loader->prefetcher);
-    return loader->gathered == batch || is_last ? hand_over(c, loader) : SAET_NONE;
+    if (loader->gathered == batch || is_last) hand_over(c, loader);
+}
+
+saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader) {
+    if (!saet_object_check(c, &saet_loader_type, loader)) return SAET_NONE;
+    for (int i = 0; i < loader->data.count; i++) loader->batch[i] = SAET_NONE;
+    if (loader->ranks > 1 && loader->ranks != saet_ranks(c)) {
+        saet_fail(c, SAET_ERROR_STATE, "a loader that ranks share gives no batch to one alone");
+    } else if (loader->relays_pipe) {
+        if (saet_alone_begin(c)) gather_batch(c, loader);
+        saet_alone_end(c);
+    } else {
+        gather_batch(c, loader);
+    }
+    if (loader->ranks > 1) saet_ranks_merge_batch(c, loader);
+    return saet_ok(c) ? loader->batch[0] : SAET_NONE;
 }
 
 static const stream *stream_at(saet_ctx *c, const saet_loader *loader, int index) {
@@ -183,7 +208,8 @@ saet_tensor saet_loader_held_out(saet_ctx *c, saet_loader *loader, int index, in
     saet_device tag = loader->device->tag;
     const void *rows = element_at(all.data, all.dtype, first * s->width);
     saet_tensor raw = saet_from_host(c, rows, SAET_SHAPE(count, s->width), all.dtype, tag);
-    saet_tensor ids = counting_ids(c, count, tag), batch = new_batch(c, loader, s, count);
+    saet_tensor ids = counting_ids(c, count, tag),
+                batch = saet_loader_new_batch(c, loader, s, count);
     copy_rows(c, loader, s, batch_rows(c, s, batch, 0, count), saet_read(c, raw),
               saet_read(c, ids).data);
     saet_free(c, ids);

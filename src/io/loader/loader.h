@@ -14,6 +14,8 @@ struct saet_loader {
     int64_t epoch_rows;
     uint32_t fingerprint;   /* of the data, as the run first saw it */
     uint32_t first_row_crc; /* of a pipe, as this loader saw it */
+    int ranks;              /* that get its batches */
+    bool relays_pipe;       /* rank 0 reads a pipe for them, and the others have no prefetcher */
     json_t *settings;       /* all that a resumed loader must have in common with this one */
 
     /* The batch being gathered, which may be left unfinished by a stop. */
@@ -39,6 +41,19 @@ extern const saet_object_type saet_loader_type;
 void saet_loader_warn(saet_loader *loader, const row_warning *warning);
 /* Moves the place after the last batch. */
 void saet_loader_set_place(saet_loader *loader, window_place place, int64_t offset);
+
+/* A new tensor for `rows` rows of a batch. */
+saet_tensor saet_loader_new_batch(saet_ctx *c, const saet_loader *loader, const stream *s,
+                                  int64_t rows);
+
+/* In ranks.c: what the ranks of one loader tell each other. All of it is collective. */
+
+/* Refuses files that differ between ranks, or gives the others what rank 0 knows of its pipe. */
+void saet_ranks_agree_on_data(saet_ctx *c, saet_loader *loader);
+/* Orders a window of which each rank has read a part. */
+void saet_ranks_order_window(saet_ctx *c, saet_loader *loader, window *w);
+/* Completes the loader's batch, of which each rank has any rows, or none if it is null there. */
+void saet_ranks_merge_batch(saet_ctx *c, saet_loader *loader);
 
 /* In state.c: the steps of resuming. */
 

@@ -122,8 +122,12 @@ int64_t saet_order_window(const row_order *order, int64_t window, int64_t *rows)
     return count;
 }
 
-void saet_order_shuffle(const row_order *order, int64_t window, int32_t *slots, int64_t count) {
-    if (order->in_order) return;
+int64_t saet_order_shuffle(const row_order *order, int64_t window, const bool *kept, int64_t listed,
+                           int32_t *slots) {
+    int64_t count = 0;
+    for (int32_t slot = 0; slot < listed; slot++)
+        if (kept[slot]) slots[count++] = slot;
+    if (order->in_order) return count;
     saet_rng rng = saet_rng_new(order->seed, WINDOW_STREAMS + (uint64_t)window);
     for (int64_t i = count - 1; i > 0; i--) {
         uint64_t j = saet_rng_below(&rng, (uint64_t)i + 1);
@@ -131,4 +135,5 @@ void saet_order_shuffle(const row_order *order, int64_t window, int32_t *slots, 
         slots[j] = slots[i];
         slots[i] = chosen;
     }
+    return count;
 }

@@ -34,7 +34,9 @@ int64_t saet_order_sample(const row_order *order, int64_t most, int64_t *rows);
 /* A window of files. Windows are numbered on through the epochs. */
 int64_t saet_order_window(const row_order *order, int64_t window, int64_t *rows);
 
-/* Puts a window's slots in the order in which they are given out. */
-void saet_order_shuffle(const row_order *order, int64_t window, int32_t *slots, int64_t count);
+/* Lists the kept ones of a window's slots in the order in which they are given out, and returns how
+   many. */
+int64_t saet_order_shuffle(const row_order *order, int64_t window, const bool *kept, int64_t listed,
+                           int32_t *slots);
 
 #endif

@@ -20,6 +20,13 @@ struct prefetcher {
     sem_t filled;
 };
 
+static void clear_last_row(saet_ctx *c, const prefetcher *p, const stream *s, storage *values) {
+    char *row = (char *)values->data + slots_of_rank(p->data, p->order) * stream_row_bytes(s);
+    saet_tensor t = saet_wrap(c, row, SAET_SHAPE(s->width), NULL, s->dtype, p->device->tag);
+    saet_fill(c, t, 0);
+    saet_free(c, t);
+}
+
 static bool window_new(saet_ctx *c, prefetcher *p, window *w) {
     device *d = p->device;
     int64_t slots = p->order->window_rows;
@@ -28,9 +35,13 @@ static bool window_new(saet_ctx *c, prefetcher *p, window *w) {
     w->slots = saet_storage_new(c, d, d->memory, (size_t)slots * sizeof(int32_t));
     for (stream *s = p->data->streams; s < streams_end(p->data); s++) {
         if (s->absent) continue;
-        size_t bytes = (size_t)(slots * stream_row_bytes(s));
-        w->values[s - p->data->streams] = saet_storage_new(c, d, d->memory, bytes);
+        size_t bytes = (size_t)(rows_in_memory(p->data, p->order) * stream_row_bytes(s));
+        storage *values = saet_storage_new(c, d, d->memory, bytes);
+        w->values[s - p->data->streams] = values;
+        if (values && p->data->ranks > 1) clear_last_row(c, p, s, values);
     }
+    if (p->data->ranks > 1)
+        w->kept = saet_io_zeroed(c, slots_of_rank(p->data, p->order), sizeof *w->kept);
     return saet_ok(c) &&
            saet_device_succeeded(c, d, d->interface->event_new(d, &w->last_use, false));
 }
@@ -41,6 +52,7 @@ static void window_free(prefetcher *p, window *w) {
     saet_storage_release(w->slots);
     if (w->last_use) d->interface->event_free(d, w->last_use);
     json_decref(w->place.piece.position);
+    free(w->kept);
     free(w->values);
 }
 
@@ -117,8 +129,8 @@ const window_place *saet_prefetch_wait(saet_ctx *c, prefetcher *p,
     return &p->ahead->place;
 }
 
-const window *saet_prefetch_take(saet_ctx *c, prefetcher *p) {
-    const window *ready = p->ahead;
+window *saet_prefetch_take(saet_ctx *c, prefetcher *p) {
+    window *ready = p->ahead;
     const window_place *place = &ready->place;
     p->ended = place->number >= p->end_window || (p->data->pipe && place->rows == 0);
     if (p->ended) return NULL;

@@ -23,9 +23,20 @@ typedef struct {
     int64_t count;    /* of rows to give out */
     storage **values; /* for each stream: [slots, width] */
     storage *slots;   /* i32: the order in which to give them out */
+    bool *kept;       /* among ranks: for each slot. From these, ranks.c makes `slots` */
     row_warning warning;
     void *last_use; /* an event */
 } window;
+
+/* The slots of a window that one rank reads. */
+static inline int64_t slots_of_rank(const dataset *data, const row_order *order) {
+    return (order->window_rows + data->ranks - 1) / data->ranks;
+}
+
+/* Among ranks, one more row holds zeros, and stands in for those that the others have. */
+static inline int64_t rows_in_memory(const dataset *data, const row_order *order) {
+    return slots_of_rank(data, order) + (data->ranks > 1);
+}
 
 typedef struct prefetcher prefetcher;
 
@@ -42,7 +53,7 @@ const window_place *saet_prefetch_wait(saet_ctx *c, prefetcher *p,
                                        const volatile sig_atomic_t *stop);
 /* Takes that window, and starts to refill the one before, from which nothing more may be queued.
    NULL, with that one untouched, at the end. */
-const window *saet_prefetch_take(saet_ctx *c, prefetcher *p);
+window *saet_prefetch_take(saet_ctx *c, prefetcher *p);
 /* True once saet_prefetch_take has found the end. */
 bool saet_prefetch_ended(const prefetcher *p);
 

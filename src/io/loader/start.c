@@ -3,6 +3,7 @@
 
 #include "io/common.h"
 #include "io/loader/survey.h"
+#include "saetape/dist.h"
 #include "tensor/context.h"
 
 #include <inttypes.h>
@@ -195,6 +196,25 @@ static void start(saet_ctx *c, saet_loader *loader) {
     if (placed) start_reading(c, loader);
 }
 
+/* Rank 0 looks first, as a pipe must be opened only once. */
+static void start_among_ranks(saet_ctx *c, saet_loader *loader,
+                              const saet_stream_options *const *streams, int count) {
+    dataset *data = &loader->data;
+    if (saet_alone_begin(c)) saet_dataset_open(c, data, streams, count);
+    saet_alone_end(c);
+    loader->relays_pipe = saet_all_max(c, data->pipe != NULL);
+    if (!loader->relays_pipe) {
+        data->rank = saet_rank(c);
+        data->ranks = loader->ranks;
+    }
+    bool is_first = saet_alone_begin(c);
+    if (saet_ok(c) &&
+        (is_first || (!loader->relays_pipe && saet_dataset_open(c, data, streams, count))))
+        start(c, loader);
+    saet_alone_end(c);
+    if (saet_ok(c)) saet_ranks_agree_on_data(c, loader);
+}
+
 saet_loader *saet_loader_new(saet_ctx *c, const saet_stream_options *const *streams, int count,
                              const saet_loader_options *given) {
     saet_loader_options options = {0};
@@ -210,7 +230,12 @@ saet_loader *saet_loader_new(saet_ctx *c, const saet_stream_options *const *stre
     if (!loader) return NULL;
     loader->options = options;
     loader->device = d;
-    if (saet_dataset_open(c, &loader->data, streams, count)) start(c, loader);
+    loader->ranks = saet_ranks(c);
+    loader->data.ranks = 1;
+    if (loader->ranks > 1)
+        start_among_ranks(c, loader, streams, count);
+    else if (saet_dataset_open(c, &loader->data, streams, count))
+        start(c, loader);
     if (saet_ok(c)) return loader;
     saet_loader_free(c, loader);
     return NULL;

@@ -63,6 +63,7 @@ bool saet_state_settle(saet_ctx *c, saet_loader *loader, const json_t *saved) {
 
 const char *saet_loader_state(saet_ctx *c, saet_loader *loader) {
     if (!saet_object_check(c, &saet_loader_type, loader)) return NULL;
+    if (!loader->prefetcher) return "{}"; /* rank 0 reads the pipe */
     const window_place *place = &loader->place;
     json_t *state = json_object();
     set_number(c, state, "epoch", place->number / loader->order.windows);

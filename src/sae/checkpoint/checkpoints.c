@@ -35,6 +35,13 @@ static void check_options(saet_ctx *c, const saet_checkpoint_options *options) {
         saet_fail(c, SAET_ERROR_ARGUMENT, "the time between checkpoints must not be negative");
 }
 
+static void refuse_earlier_run(saet_ctx *c, const checkpoint_folder *folder) {
+    if (saet_alone_begin(c) && saet_folder_newest_before(c, folder, INT64_MAX) >= 0)
+        saet_fail(c, SAET_ERROR_INPUT,
+                  "%s holds an earlier run's checkpoints; resume or overwrite them", folder->path);
+    saet_alone_end(c);
+}
+
 saet_checkpoints *saet_checkpoints_open(saet_ctx *c, const saet_checkpoint_options *options) {
     saet_checkpoint_options known = {0};
     saet_sae_read_struct(c, "the checkpoints' options", &known, sizeof known, options);
@@ -48,9 +55,8 @@ saet_checkpoints *saet_checkpoints_open(saet_ctx *c, const saet_checkpoint_optio
     saet_folder_open(c, &checkpoints->folder, known.folder);
     if (known.resume)
         saet_checkpoint_open_newest(c, checkpoints);
-    else if (!known.overwrite && saet_folder_newest_before(c, &checkpoints->folder, INT64_MAX) >= 0)
-        saet_fail(c, SAET_ERROR_INPUT,
-                  "%s holds an earlier run's checkpoints; resume or overwrite them", known.folder);
+    else if (!known.overwrite)
+        refuse_earlier_run(c, &checkpoints->folder);
     if (saet_ok(c)) return checkpoints;
     saet_checkpoints_close(c, checkpoints);
     return NULL;
@@ -89,15 +95,20 @@ static void check_room(saet_ctx *c, saet_checkpoints *checkpoints) {
                               keep, each, checkpoints->folder.path, room);
 }
 
+static void prepare_folder(saet_ctx *c, saet_checkpoints *checkpoints) {
+    check_room(c, checkpoints);
+    if (checkpoints->latest)
+        saet_folder_set_aside_after(c, &checkpoints->folder, checkpoints->latest_step);
+    saet_folder_prune(c, &checkpoints->folder, checkpoints->latest ? checkpoints->options.keep : 0);
+}
+
 int64_t saet_checkpoints_start(saet_ctx *c, saet_checkpoints *checkpoints) {
     if (!saet_checkpoints_check(c, checkpoints)) return 0;
     if (checkpoints->started)
         saet_fail(c, SAET_ERROR_STATE, "the checkpoints have started already");
     check_all_is_tracked(c, checkpoints);
-    check_room(c, checkpoints);
-    if (checkpoints->latest)
-        saet_folder_set_aside_after(c, &checkpoints->folder, checkpoints->latest_step);
-    saet_folder_prune(c, &checkpoints->folder, checkpoints->latest ? INT64_MAX : 0);
+    if (saet_alone_begin(c)) prepare_folder(c, checkpoints);
+    saet_alone_end(c);
     if (!saet_ok(c)) return 0;
     json_decref(checkpoints->resumed);
     checkpoints->resumed = NULL;
@@ -120,7 +131,7 @@ bool saet_checkpoints_due(saet_ctx *c, const saet_checkpoints *checkpoints, int6
     if (options->every_steps > 0) return steps % options->every_steps == 0;
     double usual = fmax(USUAL_SECONDS, TRAINING_PER_SAVING * checkpoints->seconds_to_save);
     double interval = options->every_seconds > 0 ? options->every_seconds : usual;
-    return saet_sae_seconds() - checkpoints->latest_seconds >= interval;
+    return saet_all_max(c, saet_sae_seconds() - checkpoints->latest_seconds >= interval);
 }
 
 void saet_checkpoints_save(saet_ctx *c, saet_checkpoints *checkpoints, int64_t steps) {
@@ -140,7 +151,8 @@ void saet_checkpoints_save(saet_ctx *c, saet_checkpoints *checkpoints, int64_t s
     free(checkpoints->latest);
     checkpoints->latest = path;
     checkpoints->latest_step = steps;
-    saet_folder_prune(c, &checkpoints->folder, checkpoints->options.keep);
+    if (saet_alone_begin(c)) saet_folder_prune(c, &checkpoints->folder, checkpoints->options.keep);
+    saet_alone_end(c);
     checkpoints->latest_seconds = saet_sae_seconds();
     checkpoints->seconds_to_save = checkpoints->latest_seconds - began;
 }

@@ -41,9 +41,11 @@ static void lock(saet_ctx *c, checkpoint_folder *folder) {
 void saet_folder_open(saet_ctx *c, checkpoint_folder *folder, const char *path) {
     folder->lock_path = saet_sae_path(c, path, ".lock");
     folder->path = saet_sae_copy_text(c, path);
-    if (!saet_ok(c)) return;
-    folder->levels_made = saet_sae_make_folder(c, path);
-    if (saet_ok(c)) lock(c, folder);
+    if (saet_alone_begin(c) && saet_ok(c)) {
+        folder->levels_made = saet_sae_make_folder(c, path);
+        if (saet_ok(c)) lock(c, folder);
+    }
+    saet_alone_end(c);
 }
 
 void saet_folder_close(checkpoint_folder *folder) {

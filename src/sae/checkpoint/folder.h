@@ -11,7 +11,7 @@ typedef struct {
     int levels_made; /* how many of the path's last folders are new */
 } checkpoint_folder;
 
-/* Makes the folder and locks it. */
+/* Collective: rank 0 makes the folder and locks it. */
 void saet_folder_open(saet_ctx *c, checkpoint_folder *folder, const char *path);
 /* Unlocks it, and removes the new folders that are still empty. */
 void saet_folder_close(checkpoint_folder *folder);

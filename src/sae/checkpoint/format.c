@@ -25,11 +25,13 @@ void saet_checkpoint_write(saet_ctx *c, const saet_checkpoints *checkpoints, con
     saet_scope scope = saet_scope_begin(c);
     json_t *objects = json_object();
     state_pass pass = {.kind = SAVING, .host = c};
+    saet_alone_begin(c); /* a NaN on one rank is then the error of all */
     for (int i = 0; i < checkpoints->item_count && saet_ok(c); i++) {
         pass.fields = json_object();
         saet_json_set(c, objects, checkpoints->items[i].name, pass.fields);
         if (saet_ok(c)) saet_pass_item(&pass, &checkpoints->items[i]);
     }
+    saet_alone_end(c);
     char *state = saet_json_dump(c, objects);
     step_text steps = text_of(step);
     const char *metadata[] = {"checkpoint_version",
@@ -41,19 +43,22 @@ void saet_checkpoint_write(saet_ctx *c, const saet_checkpoints *checkpoints, con
                               "state",
                               state,
                               NULL};
+    static const int no_axes[1]; /* even with no tensor, only rank 0 must write */
+    const int *axes = pass.split_axes ? pass.split_axes : no_axes;
     saet_save_safetensors(c, path, pass.tensors, pass.tensor_count,
-                          SAET_SAVE(.metadata = metadata, .checksum = true));
+                          SAET_SAVE(.metadata = metadata, .checksum = true, .split_axes = axes));
     free(state);
     saet_pass_drop_tensors(&pass, 0);
     free(pass.tensors);
+    free(pass.split_axes);
     json_decref(objects);
     saet_scope_end(c, scope);
 }
 
 /* The fields of each object. Damage is SAET_ERROR_INPUT. */
-static json_t *read_objects(saet_ctx *c, const char *path, int64_t step) {
+static json_t *read_objects(saet_ctx *c, const char *path, int64_t step, bool verify) {
     saet_file *file = saet_file_open(c, path);
-    saet_file_verify(c, file);
+    if (verify) saet_file_verify(c, file);
     const char *version = saet_file_metadata(c, file, "checkpoint_version");
     const char *steps = saet_file_metadata(c, file, "step");
     const char *state = saet_file_metadata(c, file, "state");
@@ -72,17 +77,22 @@ static json_t *read_objects(saet_ctx *c, const char *path, int64_t step) {
     return NULL;
 }
 
-void saet_checkpoint_open_newest(saet_ctx *c, saet_checkpoints *checkpoints) {
-    const checkpoint_folder *folder = &checkpoints->folder;
-    for (int64_t step = saet_folder_newest_before(c, folder, INT64_MAX); step >= 0;) {
-        char *path = saet_folder_file(c, folder, step);
-        checkpoints->resumed = path ? read_objects(c, path, step) : NULL;
-        if (checkpoints->resumed) {
-            checkpoints->latest = path;
-            checkpoints->latest_step = step;
-            return;
-        }
+static bool open_step(saet_ctx *c, saet_checkpoints *checkpoints, int64_t step, bool verify) {
+    char *path = saet_folder_file(c, &checkpoints->folder, step);
+    checkpoints->resumed = path ? read_objects(c, path, step, verify) : NULL;
+    if (!checkpoints->resumed) {
         free(path);
+        return false;
+    }
+    checkpoints->latest = path;
+    checkpoints->latest_step = step;
+    return true;
+}
+
+static void open_newest_whole(saet_ctx *c, saet_checkpoints *checkpoints) {
+    const checkpoint_folder *folder = &checkpoints->folder;
+    int64_t step = saet_folder_newest_before(c, folder, INT64_MAX);
+    while (step >= 0 && !open_step(c, checkpoints, step, true)) {
         if (saet_error_status(c) != SAET_ERROR_INPUT) return;
 
         char damage[1024];
@@ -93,4 +103,12 @@ void saet_checkpoint_open_newest(saet_ctx *c, saet_checkpoints *checkpoints) {
         if (step < 0)
             saet_fail(c, SAET_ERROR_INPUT, "cannot resume, as no checkpoint is whole: %s", damage);
     }
+}
+
+/* Rank 0 chooses, so that all agree, and so that the whole file is read only once. */
+void saet_checkpoint_open_newest(saet_ctx *c, saet_checkpoints *checkpoints) {
+    if (saet_alone_begin(c)) open_newest_whole(c, checkpoints);
+    saet_alone_end(c);
+    int64_t step = saet_all_max(c, checkpoints->resumed ? checkpoints->latest_step : -1);
+    if (step >= 0 && !checkpoints->resumed) open_step(c, checkpoints, step, false);
 }

@@ -23,12 +23,16 @@ static void check_for_nan(saet_ctx *c, const char *name, saet_tensor t) {
     saet_scope_end(c, scope);
 }
 
-static void add_to_save(saet_ctx *c, state_pass *pass, const char *name, saet_tensor t) {
+static void add_to_save(saet_ctx *c, state_pass *pass, const char *name, saet_tensor t, int axis) {
     check_for_nan(c, name, t);
     if (!saet_ok(c)) return;
     saet_ctx *host = pass->host;
-    saet_named_tensor *grown =
-        saet_realloc(host, pass->tensors, (size_t)pass->tensor_count + 1, sizeof *grown);
+    size_t count = (size_t)pass->tensor_count + 1;
+    int *axes = saet_realloc(host, pass->split_axes, count, sizeof *axes);
+    if (!axes) return;
+    pass->split_axes = axes;
+    axes[pass->tensor_count] = axis;
+    saet_named_tensor *grown = saet_realloc(host, pass->tensors, count, sizeof *grown);
     if (!grown) return;
     pass->tensors = grown;
     grown[pass->tensor_count++] =
@@ -40,17 +44,20 @@ void saet_pass_drop_tensors(state_pass *pass, int first) {
 }
 
 void saet_pass_tensor(saet_ctx *c, state_pass *pass, const char *part, const char *suffix,
-                      saet_tensor t) {
+                      saet_tensor t, bool sharded) {
+    int axis = sharded ? 0 : SAET_NOT_SPLIT;
     char name[NAME_BYTES];
     (void)snprintf(name, sizeof name, "%s%s%s%s", pass->name, part ? "/" : "", part ? part : "",
                    suffix);
     if (pass->kind == MEASURING) {
-        pass->bytes += (double)saet_count(c, t) * (double)saet_dtype_size(saet_dtype_of(c, t));
+        double parts = sharded ? saet_ranks(c) : 1;
+        pass->bytes +=
+            parts * (double)saet_count(c, t) * (double)saet_dtype_size(saet_dtype_of(c, t));
     } else if (pass->kind == SAVING) {
-        add_to_save(c, pass, name, t);
+        add_to_save(c, pass, name, t, axis);
     } else if (saet_ok(pass->host)) {
         saet_write(c, t); /* its own context must know, if that is not the one that writes */
-        saet_file_load_into(pass->host, pass->file, name, saet_sae_borrow(pass->host, c, t));
+        saet_file_load_shard(pass->host, pass->file, name, saet_sae_borrow(pass->host, c, t), axis);
     }
 }
 
@@ -126,9 +133,10 @@ void saet_pass_optim_steps(saet_ctx *c, state_pass *pass, saet_optim *optim) {
 void saet_pass_moments(saet_ctx *c, state_pass *pass, const char *part, saet_optim *optim,
                        saet_tensor param) {
     static const char *const suffixes[] = {".first_moment", ".second_moment"};
+    bool sharded = saet_optim_is_sharded(c, optim, param);
     for (int i = 0; i < 2; i++) {
         saet_tensor moment = saet_optim_moment(c, optim, param, i);
-        if (!saet_is_none(moment)) saet_pass_tensor(c, pass, part, suffixes[i], moment);
+        if (!saet_is_none(moment)) saet_pass_tensor(c, pass, part, suffixes[i], moment, sharded);
     }
     char key[NAME_BYTES];
     (void)snprintf(key, sizeof key, "%s.steps", part);

@@ -17,6 +17,7 @@ typedef struct {
 
     double bytes;               /* measuring: of its tensors */
     saet_named_tensor *tensors; /* saving: of all objects so far, with names to free */
+    int *split_axes;            /* for each of those */
     int tensor_count;
     saet_file *file; /* restoring */
     const char *path;
@@ -24,7 +25,7 @@ typedef struct {
 
 /* `part` is NULL if the tensor is the whole object. `suffix` is added to it. */
 void saet_pass_tensor(saet_ctx *c, state_pass *pass, const char *part, const char *suffix,
-                      saet_tensor t);
+                      saet_tensor t, bool sharded);
 void saet_pass_integer(state_pass *pass, const char *key, int64_t *value);
 void saet_pass_count(state_pass *pass, const char *key, int64_t *value); /* 0 or more */
 void saet_pass_number(state_pass *pass, const char *key, double *value);

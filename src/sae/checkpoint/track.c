@@ -85,6 +85,8 @@ static bool add_item(saet_ctx *c, saet_checkpoints *checkpoints, tracked *item) 
 
 void saet_track(saet_ctx *c, saet_checkpoints *checkpoints, const char *name, tracked item) {
     if (!item.owner) item.owner = c;
+    if (item.owner != c && saet_ranks(c) > 1)
+        saet_fail(c, SAET_ERROR_UNSUPPORTED, "ranks cannot track a trainer of another context");
     bool allowed = saet_can_track(c, checkpoints, name);
     if (allowed) (void)snprintf(item.name, sizeof item.name, "%s", name);
     if (!allowed || !add_item(c, checkpoints, &item)) saet_tracked_free(&item);
@@ -125,12 +127,21 @@ void saet_track_rng(saet_ctx *c, saet_checkpoints *checkpoints, const char *name
 }
 
 static void describe_tensor(saet_ctx *c, state_pass *pass, tracked *item) {
-    saet_pass_tensor(c, pass, NULL, "", item->tensor);
+    saet_pass_tensor(c, pass, NULL, "", item->tensor, false);
+}
+
+static void describe_shard(saet_ctx *c, state_pass *pass, tracked *item) {
+    saet_pass_tensor(c, pass, NULL, "", item->tensor, true);
 }
 
 void saet_track_tensor(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                        saet_tensor t) {
     saet_track(c, checkpoints, name, (tracked){.describe = describe_tensor, .tensor = t});
+}
+
+void saet_track_shard(saet_ctx *c, saet_checkpoints *checkpoints, const char *name, saet_tensor t) {
+    if (saet_shape_of(c, t).rank == 0) saet_fail(c, SAET_ERROR_SHAPE, "a scalar cannot be a shard");
+    saet_track(c, checkpoints, name, (tracked){.describe = describe_shard, .tensor = t});
 }
 
 static void describe_optim(saet_ctx *c, state_pass *pass, tracked *item) {
@@ -143,7 +154,7 @@ static void describe_optim(saet_ctx *c, state_pass *pass, tracked *item) {
         char part[16];
         (void)snprintf(part, sizeof part, "%d", i);
         saet_tensor param = saet_optim_param(c, optim, i);
-        saet_pass_tensor(c, pass, part, "", param);
+        saet_pass_tensor(c, pass, part, "", param, saet_optim_is_sharded(c, optim, param));
         saet_pass_moments(c, pass, part, optim, param);
     }
 }

@@ -30,7 +30,7 @@ static void describe_model(saet_ctx *c, state_pass *pass, const saet_trainer *tr
     for (const sae_weight *w = sae->weights; w < sae->weights + sae->weight_count; w++) {
         char part[64];
         (void)snprintf(part, sizeof part, "model/%s", w->name);
-        saet_pass_tensor(c, pass, part, "", w->tensor);
+        saet_pass_tensor(c, pass, part, "", w->tensor, w->per_latent);
         if (w->trained) saet_pass_moments(c, pass, part, trainer->optim, w->tensor);
     }
     for (int i = 0; i < sae->arch.streams; i++) {
@@ -41,16 +41,16 @@ static void describe_model(saet_ctx *c, state_pass *pass, const saet_trainer *tr
         (void)snprintf(key, sizeof key, "stream%d.variance", i);
         saet_pass_number(pass, key, &stream->variance);
         (void)snprintf(key, sizeof key, "stream%d.mean", i);
-        if (!saet_is_none(stream->mean)) saet_pass_tensor(c, pass, key, "", stream->mean);
+        if (!saet_is_none(stream->mean)) saet_pass_tensor(c, pass, key, "", stream->mean, false);
     }
 }
 
 static void describe_firing(saet_ctx *c, state_pass *pass, sae_firing *firing) {
-    saet_pass_tensor(c, pass, "fired", "", firing->fired);
-    saet_pass_tensor(c, pass, "fired_early", "", firing->fired_early);
+    saet_pass_tensor(c, pass, "fired", "", firing->fired, true);
+    saet_pass_tensor(c, pass, "fired_early", "", firing->fired_early, true);
     saet_pass_count(pass, "early_rows", &firing->early_rows);
-    saet_pass_tensor(c, pass, "silent", "", firing->silent);
-    saet_pass_tensor(c, pass, "restart", "", firing->restart);
+    saet_pass_tensor(c, pass, "silent", "", firing->silent, true);
+    saet_pass_tensor(c, pass, "restart", "", firing->restart, true);
     if (pass->kind == RESTORING) saet_firing_find_dead(c, firing);
 }
 
@@ -58,8 +58,8 @@ static void describe_reports(saet_ctx *c, state_pass *pass, saet_trainer *traine
     sae_reports *reports = &trainer->reports;
     if (pass->kind == SAVING) saet_reports_sync(c, trainer);
     saet_pass_count(pass, "metrics_lines", &reports->log.lines);
-    saet_pass_tensor(c, pass, "loss_sum", "", reports->loss_sum);
-    saet_pass_tensor(c, pass, "fvu_sum", "", reports->fvu_sum);
+    saet_pass_tensor(c, pass, "loss_sum", "", reports->loss_sum, false);
+    saet_pass_tensor(c, pass, "fvu_sum", "", reports->fvu_sum, false);
     saet_pass_count(pass, "summed_steps", &reports->summed_steps);
     saet_pass_number(pass, "summed_lr", &reports->lr);
 

@@ -1,0 +1,46 @@
+#include "ranks.h"
+
+#include "dist/mpi/launcher.h"
+#include "output.h"
+
+saet_mpi *join_ranks(saet_ctx *c) {
+#ifdef TRAIN_SAE_MPI
+    saet_mpi *mpi = saet_mpi_join(c);
+    set_silent(saet_rank(c) > 0);
+    return mpi;
+#else
+    if (launched_processes() > 1)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "this build has no MPI, so its processes cannot work together: install MPI, and "
+                  "build again");
+    return NULL;
+#endif
+}
+
+void need_one_rank(saet_ctx *c, const char *what) {
+    if (saet_ranks(c) > 1)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s cannot be spread over several ranks: run it as one process", what);
+}
+
+void need_one_kind_of_device(saet_ctx *c, saet_device device) {
+    if (saet_all_max(c, device == SAET_CPU) && saet_all_max(c, device != SAET_CPU))
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "only some of the ranks have a GPU: give each one, or choose --device cpu");
+}
+
+bool leave_ranks(saet_ctx *c, saet_mpi *mpi) {
+    bool has_news = false;
+#ifdef TRAIN_SAE_MPI
+    has_news = saet_ranks(c) > 1 && saet_mpi_leave(c, mpi);
+#endif
+    (void)mpi;
+    if (!has_news) return saet_rank(c) == 0;
+    set_silent(false);
+    if (saet_rank(c) == 0)
+        complain("%s", saet_error(c));
+    else
+        complain("rank %d: %s", saet_rank(c), saet_error(c));
+    set_silent(true);
+    return true;
+}

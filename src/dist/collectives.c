@@ -1,0 +1,98 @@
+/* The collectives as ops.
+
+   Every rank computes the same loss. So the gradient of what all ranks hold alike is whole on each
+   of them, and passes back through a sum or a gather with no exchange. Only where such a tensor
+   meets a rank's own share does that rank see a part of its gradient, and `share` adds those up. */
+#include "dist/group.h"
+#include "ops/op.h"
+
+#include <math.h>
+
+static saet_tensor sum_of_ranks(saet_ctx *c, saet_tensor x) {
+    if (!saet_group_of(c)) return x;
+    saet_dtype dtype = saet_dtype_of(c, x);
+    bool is_half = dtype == SAET_BF16 || dtype == SAET_F16;
+    saet_tensor sum = is_half ? saet_cast(c, x, SAET_F32) : saet_clone(c, x);
+    saet_sum_tensor(c, sum);
+    return saet_cast(c, sum, dtype);
+}
+
+static void all_sum_shape(saet_call *call) {
+    typed_input(call, 0, SAET_FLOATS | SAET_INTEGERS, "x");
+    saet_declare_result(call, sum_of_ranks(call->c, saet_input_tensor(call, 0)));
+}
+
+static void all_sum_backward(saet_call *call) {
+    saet_add_grad(call, 0, saet_output_grad_tensor(call, 0));
+}
+
+BUILTIN_OP(all_sum, .flags = SAET_OP_STRIDED, .shape = all_sum_shape, .backward = all_sum_backward);
+
+saet_tensor saet_all_sum(saet_ctx *c, saet_tensor x) {
+    return APPLY_PLAIN(c, all_sum, x);
+}
+
+static void share_shape(saet_call *call) {
+    saet_declare_result(call, saet_input_tensor(call, 0));
+}
+
+static void share_backward(saet_call *call) {
+    saet_add_grad(call, 0, sum_of_ranks(call->c, saet_output_grad_tensor(call, 0)));
+}
+
+BUILTIN_OP(share, .flags = SAET_OP_STRIDED | SAET_OP_COLLECTIVE, .shape = share_shape,
+           .backward = share_backward);
+
+saet_tensor saet_share(saet_ctx *c, saet_tensor x) {
+    return APPLY_PLAIN(c, share, x);
+}
+
+static void all_gather_shape(saet_call *call) {
+    saet_ctx *c = call->c;
+    saet_shape shape = saet_input(call, 0).shape;
+    int axis = saet_check_axis(c, *(const int *)saet_attrs(call), shape.rank);
+    if (failed(c)) return;
+    int64_t before = 1, from_axis = 1;
+    for (int i = 0; i < shape.rank; i++) *(i < axis ? &before : &from_axis) *= shape.dims[i];
+    saet_tensor stacked = saet_reshape(c, saet_gather_tensor(c, saet_input_tensor(call, 0)),
+                                       SAET_SHAPE(saet_ranks(c), before, from_axis));
+    shape.dims[axis] *= saet_ranks(c);
+    saet_declare_result(call, saet_reshape(c, saet_transpose(c, stacked, 0, 1), shape));
+}
+
+static void all_gather_backward(saet_call *call) {
+    saet_ctx *c = call->c;
+    int axis = *(const int *)saet_attrs(call);
+    saet_tensor g = saet_output_grad_tensor(call, 0);
+    saet_shard own = saet_shard_of(c, saet_dim(c, g, axis));
+    saet_add_grad(call, 0, saet_slice(c, g, axis, own.first, own.first + own.count));
+}
+
+BUILTIN_OP(all_gather, TAKES(int), .shape = all_gather_shape, .backward = all_gather_backward);
+
+saet_tensor saet_all_gather(saet_ctx *c, saet_tensor x, int axis) {
+    return APPLY(c, all_gather, &axis, x);
+}
+
+static saet_tensor keep_best_candidates(saet_ctx *c, saet_tensor x, int64_t k) {
+    saet_shape shape = saet_shape_of(c, x);
+    if (failed(c)) return SAET_NONE;
+    int64_t count = saet_dim(c, x, -1), first = saet_rank(c) * k;
+    if (count < k) {
+        saet_tensor lowest = saet_constant(c, x, -INFINITY);
+        saet_tensor parts[] = {x, saet_broadcast(c, lowest, with_last_dim(shape, k - count))};
+        x = saet_concat(c, parts, 2, -1);
+    }
+    saet_tensor kept = saet_keep_topk(c, saet_all_gather(c, x, -1), k);
+    return saet_slice(c, kept, -1, first, first + count);
+}
+
+/* The k best of all are among the k best of each rank, so only those candidates travel. */
+saet_tensor saet_all_keep_topk(saet_ctx *c, saet_tensor x, int64_t k) {
+    int64_t count = saet_dim(c, x, -1);
+    if (saet_ranks(c) == 1) return saet_keep_topk(c, x, min_i64(k, count));
+    if (count <= k) return keep_best_candidates(c, x, k);
+    saet_selection best = saet_topk(c, saet_as_rows(c, x), k, SAET_LARGEST);
+    saet_tensor kept = keep_best_candidates(c, best.values, k);
+    return saet_reshape(c, saet_scatter_add_cols(c, best.ids, kept, count), saet_shape_of(c, x));
+}

@@ -1,0 +1,52 @@
+/* The ranks that a context has joined, and the exchanges that the collectives are made of. */
+#ifndef SAETAPE_DIST_GROUP_H
+#define SAETAPE_DIST_GROUP_H
+
+#include "saetape/dist.h"
+#include "tensor/context.h"
+
+SAET_BEGIN_DECLS
+
+struct group {
+    saet_transport transport;
+    int alone_depth;
+    bool began_in_step;       /* it had no error when it began to work alone */
+    uint64_t clears_allowed;  /* of errors that all ranks had, or none else could notice */
+    const char *link_failure; /* set by another thread: read it atomically */
+};
+
+/* group.c */
+
+/* The context's group, or NULL while it is the only rank. */
+group *saet_group_of(const saet_ctx *c);
+/* The same, or NULL with an error if this rank can no longer take part in an exchange. */
+group *saet_group_in_step(saet_ctx *c);
+/* Records `cause`, if there is one, as an exchange's failure. Returns true if there is none. */
+bool saet_exchange_succeeded(saet_ctx *c, const char *cause);
+
+/* exchange.c. All of it is collective. */
+
+/* Fills `all` with each rank's `bytes`. */
+bool saet_gather_bytes(saet_ctx *c, const void *mine, void *all, size_t bytes);
+/* Of each byte, one rank has the value and the others 0. Afterwards all have the value. */
+bool saet_merge_bytes(saet_ctx *c, void *memory, size_t bytes);
+/* The same for a row-major tensor. On a GPU its elements must have 4 or 8 bytes. */
+void saet_merge_tensor(saet_ctx *c, saet_tensor t);
+/* Replaces a row-major f32, f64, i32 or i64 tensor by the ranks' sum. */
+void saet_sum_tensor(saet_ctx *c, saet_tensor t);
+/* The ranks' row-major tensors, one after another: [ranks, count]. */
+saet_tensor saet_gather_tensor(saet_ctx *c, saet_tensor t);
+
+/* How a GPU's tensors reach the other ranks. The functions queue on its stream, and are NULL if
+   the host must carry them. */
+typedef struct {
+    const char *route;
+    void (*sum)(saet_ctx *c, const saet_array *values);
+    void (*gather)(saet_ctx *c, const saet_array *mine, void *all);
+} gpu_link;
+
+/* In src/cuda/nccl.cu. The first call is collective. */
+gpu_link saet_nccl_link(saet_ctx *c, device *d);
+
+SAET_END_DECLS
+#endif
