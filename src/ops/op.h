@@ -13,7 +13,7 @@
 #include <inttypes.h>
 
 #ifndef __CUDACC__
-#include "tensor/cpu.h"
+#include "tensor/cpu_sums.h"
 #endif
 
 SAET_BEGIN_DECLS

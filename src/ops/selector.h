@@ -85,69 +85,89 @@ static inline void add_candidate(selector *s, key candidate, int64_t id, real va
     s->values[s->count++] = value;
 }
 
-/* Bit i is set if keys[i] reaches the floor. */
-static inline uint64_t reaching(const key *keys, key floor) {
-    uint64_t mask = 0;
-#if defined(__AVX512F__)
-    for (int i = 0; i < MASK_BITS; i += 16)
-        mask |= (uint64_t)_mm512_cmpge_epu32_mask(_mm512_loadu_si512(keys + i),
-                                                  _mm512_set1_epi32((int)floor))
-                << i;
-#elif defined(__AVX2__)
-    for (int i = 0; i < MASK_BITS; i += 8) {
-        __m256i some = _mm256_loadu_si256((const __m256i *)(keys + i));
-        __m256i reach =
-            _mm256_cmpeq_epi32(_mm256_max_epu32(some, _mm256_set1_epi32((int)floor)), some);
-        mask |= (uint64_t)_mm256_movemask_ps(_mm256_castsi256_ps(reach)) << i;
-    }
-#else
-    if (count_at_least(keys, MASK_BITS, floor) == 0) return 0;
-    for (int i = 0; i < MASK_BITS; i++) mask |= (uint64_t)(keys[i] >= floor) << i;
-#endif
-    return mask;
-}
-
-/* A chunk of one of a piece's rows. */
-typedef struct {
-    const real *values;
-    int64_t count;
-    real buffer[CHUNK];
-    key keys[CHUNK];
-} keyed_chunk;
-
 SHARED_INLINE key key_of(real value) {
     return REAL == SAET_F64 ? (key)key_of_f64(value) : key_of_f32((float)value);
 }
 
-static inline void load_keys(keyed_chunk *k, const score_piece *piece, int64_t row, int64_t column,
-                             bool smallest) {
-    int64_t n = k->count = min_i64(CHUNK, piece->columns - column);
-    const real *values = k->values =
-        load_reals(k->buffer, strip_at(piece->data, piece->dtype, row * piece->stride + column), n);
-    key flip = smallest ? ~(key)0 : 0, *restrict keys = k->keys;
+/* The reverse. A key beyond the numbers gives a NaN, which passes every value below. */
+static inline real value_of(key k) {
+    const key sign = (key)1 << (8 * sizeof(key) - 1);
+    key bits = k >= sign ? k - sign : sign + (sign - k) - (k == 0);
+    real value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Bit i is set unless values[i] is less than the floor. */
+static inline uint64_t not_below(const real *values, real floor, int64_t n) {
+    uint64_t mask = 0;
+    int64_t i = 0;
+#if defined(__AVX512F__)
+    for (; i + 16 <= n; i += 16)
+        mask |= (uint64_t)_mm512_cmp_ps_mask(_mm512_loadu_ps(values + i), _mm512_set1_ps(floor),
+                                             _CMP_NLT_UQ)
+                << i;
+#elif defined(__AVX2__)
+    for (; i + 8 <= n; i += 8)
+        mask |= (uint64_t)_mm256_movemask_ps(
+                    _mm256_cmp_ps(_mm256_loadu_ps(values + i), _mm256_set1_ps(floor), _CMP_NLT_UQ))
+                << i;
+#else
+    int below = 0;
+    for (int64_t j = 0; j < n; j++) below += values[j] < floor;
+    if (below == n) return 0;
+#endif
+    for (; i < n; i++) mask |= (uint64_t) !(values[i] < floor) << i;
+    return mask;
+}
+
+/* A chunk of one of a piece's rows. The larger a value's merit, the better. */
+typedef struct {
+    const real *values, *merits;
+    int64_t count;
+    real value_buffer[CHUNK], merit_buffer[CHUNK];
+} ranked_chunk;
+
+static inline void load_chunk(ranked_chunk *r, const score_piece *piece, int64_t row,
+                              int64_t column, bool smallest) {
+    int64_t n = r->count = min_i64(CHUNK, piece->columns - column);
+    r->merits = r->values = load_reals(
+        r->value_buffer, strip_at(piece->data, piece->dtype, row * piece->stride + column), n);
     if (piece->rank_by) {
         real buffer[CHUNK];
         const real *multiples = load_reals(
             buffer, strip_at(piece->rank_by, piece->rank_by_dtype, piece->first_column + column),
             n);
-        for (int64_t i = 0; i < n; i++) keys[i] = key_of(values[i] * multiples[i]) ^ flip;
-    } else {
-        for (int64_t i = 0; i < n; i++) keys[i] = key_of(values[i]) ^ flip;
+        for (int64_t i = 0; i < n; i++) r->merit_buffer[i] = r->values[i] * multiples[i];
+        r->merits = r->merit_buffer;
     }
-    for (int64_t i = n; i % MASK_BITS != 0; i++) keys[i] = 0;
+    if (!smallest) return;
+    for (int64_t i = 0; i < n; i++) r->merit_buffer[i] = -r->merits[i];
+    r->merits = r->merit_buffer;
+}
+
+/* A NaN counts as the largest value, so among the smallest it comes last. */
+static inline key key_of_merit(real merit, bool smallest) {
+    return smallest && merit != merit ? 1 : key_of(merit);
 }
 
 /* Offers one of a piece's rows, whose ids start at `first_id`. */
 static inline void offer_row(selector *s, const score_piece *piece, int64_t row, int64_t first_id,
                              bool smallest) {
-    keyed_chunk k;
+    ranked_chunk r;
     for (int64_t column = 0; column < piece->columns; column += CHUNK) {
-        load_keys(&k, piece, row, column, smallest);
-        for (int64_t start = 0; start < k.count; start += MASK_BITS) {
+        load_chunk(&r, piece, row, column, smallest);
+        for (int64_t start = 0; start < r.count; start += MASK_BITS) {
             if (s->count + MASK_BITS > s->capacity) keep_best(s);
-            for (uint64_t mask = reaching(k.keys + start, s->floor); mask; mask &= mask - 1) {
+            real floor = value_of(s->floor);
+            uint64_t mask = start + MASK_BITS <= r.count
+                                ? not_below(r.merits + start, floor, MASK_BITS) /* unrolled */
+                                : not_below(r.merits + start, floor, r.count - start);
+            for (; mask; mask &= mask - 1) {
                 int64_t i = start + __builtin_ctzll(mask);
-                if (i < k.count) add_candidate(s, k.keys[i], first_id + column + i, k.values[i]);
+                key candidate = key_of_merit(r.merits[i], smallest);
+                if (candidate >= s->floor)
+                    add_candidate(s, candidate, first_id + column + i, r.values[i]);
             }
         }
     }
@@ -162,14 +182,15 @@ static inline key floor_from_groups(const score_piece *piece, int64_t row, int64
     while (groups < 2 * k) groups *= 2;
     if (groups > CHUNK || piece->columns < 2 * groups) return 0;
     key maxima[CHUNK];
-    keyed_chunk chunk_keys;
+    ranked_chunk r;
     memset(maxima, 0, (size_t)groups * sizeof maxima[0]);
     for (int64_t column = 0; column < min_i64(piece->columns, SAMPLE); column += CHUNK) {
-        load_keys(&chunk_keys, piece, row, column, smallest);
-        for (int64_t start = 0; start + groups <= chunk_keys.count; start += groups)
-            for (int64_t i = 0; i < groups; i++)
-                maxima[i] =
-                    chunk_keys.keys[start + i] > maxima[i] ? chunk_keys.keys[start + i] : maxima[i];
+        load_chunk(&r, piece, row, column, smallest);
+        for (int64_t start = 0; start + groups <= r.count; start += groups)
+            for (int64_t i = 0; i < groups; i++) {
+                key candidate = key_of_merit(r.merits[start + i], smallest);
+                maxima[i] = candidate > maxima[i] ? candidate : maxima[i];
+            }
     }
     return cutoff_for(maxima, groups, k);
 }

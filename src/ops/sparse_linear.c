@@ -237,29 +237,16 @@ saet_fit saet_sparse_linear_mse(saet_ctx *c, saet_codes codes, saet_tensor weigh
 
 #else
 
-static strip weight_row(const decode_job *job, int64_t id, int64_t column) {
-    return strip_at(job->weight, job->weight_dtype, id * job->width + column);
-}
-
-/* Rows of the weight are far apart, so each is asked for a few entries before its turn. */
-static void prefetch_row(const decode_job *job, int64_t i, chunk at) {
-    int64_t id = i < job->codes.count ? counted_latent(job, i) : -1;
-    if (id < 0) return;
-    const char *start = element_at(job->weight, job->weight_dtype, id * job->width + at.column);
-    for (int64_t byte = 0; byte < at.count * element_bytes(job->weight_dtype); byte += 64)
-        __builtin_prefetch(start + byte);
-}
-
 static void decode_chunk(const decode_job *job, real *sum, int64_t first, int64_t last, chunk at) {
-    enum { LOOK_AHEAD = 2 };
+    row_adder adder;
+    start_adding(&adder, sum, at.count, job->weight, job->weight_dtype);
     fill_reals(sum, 0, at.count);
     for (int64_t i = first; i < last; i++) {
-        prefetch_row(job, i + LOOK_AHEAD, at);
         int64_t id = counted_latent(job, i);
         if (id >= 0)
-            add_scaled(sum, load_real(job->values, job->dtype, i), weight_row(job, id, at.column),
-                       at.count);
+            add_row(&adder, load_real(job->values, job->dtype, i), id * job->width + at.column);
     }
+    finish_adding(&adder);
     if (job->bias) add_scaled(sum, 1, strip_at(job->bias, job->dtype, at.column), at.count);
 }
 
@@ -286,10 +273,12 @@ static void run_row(const decode_job *job, int64_t index, real *row) {
     for (int64_t i = first; i < last && (job->dots || job->width == 0); i++) {
         int64_t id = counted_latent(job, i);
         if (job->dots)
-            store_real(
-                job->dots, job->dtype, i,
-                id < 0 ? 0
-                       : dot_strips(strip_at(row, REAL, 0), weight_row(job, id, 0), job->width));
+            store_real(job->dots, job->dtype, i,
+                       id < 0
+                           ? 0
+                           : dot_strips(strip_at(row, REAL, 0),
+                                        strip_at(job->weight, job->weight_dtype, id * job->width),
+                                        job->width));
     }
 }
 

@@ -181,7 +181,7 @@ CPU_KERNEL(topk) {
                 selector best = selectors[whole_rows ? omp_get_thread_num() : row];
                 if (first_column == 0)
                     restart(&best, floor_from_groups(&piece, row, attrs->k, attrs->smallest));
-                else
+                else if (best.count >= 2 * attrs->k)
                     keep_best(&best);
                 if (attrs->k > 0) offer_row(&best, &piece, row, first_column, attrs->smallest);
                 if (first_column + piece.columns == s.columns)

@@ -35,21 +35,36 @@ static void restore_float_mode(unsigned mode) {
 }
 #endif
 
-/* Updates n weights from `offset` on, given their gradient. */
+static inline void prefetch(const void *array, size_t element, int64_t first, int64_t count) {
+    for (size_t byte = 0; array && byte < (size_t)count * element; byte += 64)
+        __builtin_prefetch((const char *)array + (size_t)first * element + byte, 1, 2);
+}
+
+/* Updates n weights from `offset` on, given their gradient. Memory is the limit, so the next span's
+   is asked for bit by bit, and arrives while its gradient is summed. */
 static void update_span(const update_job *job, int64_t offset, real *g, int64_t n, real clip) {
+    enum { BLOCK = 64 };
     real rule[RULE_NUMBERS], *restrict weights = (real *)job->weights + offset;
     for (int i = 0; i < RULE_NUMBERS; i++) rule[i] = (real)job->rule[i];
     /* With no momentum the gradient itself stands in for the first moment, whose share is 0. */
     real *first = job->first ? (real *)job->first + offset : g;
-    if (job->second) {
-        real *second = (real *)job->second + offset;
-        VECTORIZE
-        for (int64_t i = 0; i < n; i++)
-            weights[i] = updated_weight(rule, true, weights[i], clip * g[i], &first[i], &second[i]);
-    } else {
-        VECTORIZE
-        for (int64_t i = 0; i < n; i++)
-            weights[i] = updated_weight(rule, false, weights[i], clip * g[i], &first[i], NULL);
+    real *second = job->second ? (real *)job->second + offset : NULL;
+    for (int64_t start = 0; start < n; start += BLOCK) {
+        int64_t stop = min_i64(start + BLOCK, n), ahead = offset + n + start;
+        prefetch(job->weights, sizeof(real), ahead, BLOCK);
+        prefetch(job->first, sizeof(real), ahead, BLOCK);
+        prefetch(job->second, sizeof(real), ahead, BLOCK);
+        prefetch(job->bf16_copy, sizeof *job->bf16_copy, ahead, BLOCK);
+        if (second) {
+            VECTORIZE
+            for (int64_t i = start; i < stop; i++)
+                weights[i] =
+                    updated_weight(rule, true, weights[i], clip * g[i], &first[i], &second[i]);
+        } else {
+            VECTORIZE
+            for (int64_t i = start; i < stop; i++)
+                weights[i] = updated_weight(rule, false, weights[i], clip * g[i], &first[i], NULL);
+        }
     }
     if (job->unit_rows) {
         real factor = unit_factor(dot_reals(weights, weights, n));

@@ -142,44 +142,6 @@ static inline void store_reals(strip s, const real *values, int64_t n) {
     }
 }
 
-/* sum += coef * s, for at most CHUNK adjacent elements. */
-static inline void add_scaled(real *restrict sum, real coef, strip s, int64_t n) {
-    if (s.dtype == SAET_BF16) {
-        const uint16_t *halves = (const uint16_t *)s.data + s.offset;
-        for (int64_t i = 0; i < n; i++) sum[i] += coef * bf16_to_f32(halves[i]);
-        return;
-    }
-    real buffer[CHUNK];
-    const real *values = load_reals(buffer, s, n);
-    for (int64_t i = 0; i < n; i++) sum[i] += coef * values[i];
-}
-
-/* Keeps several vectors of partial sums, so that one addition need not wait for the last. */
-static inline real dot_reals(const real *a, const real *b, int64_t n) {
-    enum { LANES = 128 / sizeof(real) };
-    real lanes[LANES] = {0}, sum = 0;
-    int64_t i = 0;
-    for (; i + LANES <= n; i += LANES) {
-        VECTORIZE
-        for (int lane = 0; lane < LANES; lane++) lanes[lane] += a[i + lane] * b[i + lane];
-    }
-    for (; i < n; i++) sum += a[i] * b[i];
-    VECTORIZE_SUM(sum)
-    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
-    return sum;
-}
-
-/* The inner product of two strips of any length. */
-static inline real dot_strips(strip a, strip b, int64_t n) {
-    real a_buffer[CHUNK], b_buffer[CHUNK], sum = 0;
-    for (int64_t done = 0; done < n;
-         done += CHUNK, a.offset += CHUNK * a.stride, b.offset += CHUNK * b.stride) {
-        int64_t part = min_i64(CHUNK, n - done);
-        sum += dot_reals(load_reals(a_buffer, a, part), load_reals(b_buffer, b, part), part);
-    }
-    return sum;
-}
-
 /* Piece `index` of an array [rows, width], cut into chunks of its rows. */
 typedef struct {
     int64_t row, column, count;

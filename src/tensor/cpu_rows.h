@@ -2,17 +2,18 @@
 #ifndef SAETAPE_TENSOR_CPU_ROWS_H
 #define SAETAPE_TENSOR_CPU_ROWS_H
 
-#include "tensor/cpu.h"
+#include "tensor/cpu_sums.h"
 #include "tensor/rows.h"
 
 #ifdef CPU_VARIANT
 
 static inline void add_entries(real *sum, const planned_term *t, int64_t first, int64_t last,
                                chunk at) {
+    row_adder adder;
+    start_adding(&adder, sum, at.count, t->source, t->source_dtype);
     for (int64_t i = first; i < last; i++)
-        add_scaled(sum, *(const real *)&t->entries[i].coef,
-                   strip_at(t->source, t->source_dtype, t->entries[i].offset + at.column),
-                   at.count);
+        add_row(&adder, *(const real *)&t->entries[i].coef, t->entries[i].offset + at.column);
+    finish_adding(&adder);
 }
 
 static inline void build_chunk(real *out, const row_sum *sum, chunk at) {

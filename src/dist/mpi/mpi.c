@@ -41,7 +41,7 @@ static MPI_Datatype type_of(saet_dtype dtype) {
 
 /* In pieces, as MPI counts with an int, and takes memory of the piece's size. */
 static const char *sum(void *state, void *values, int64_t count, saet_dtype dtype) {
-    const int64_t piece = 1 << 22;
+    const int64_t piece = 1 << 20;
     saet_mpi *mpi = state;
     int code = MPI_SUCCESS;
     for (int64_t first = 0; first < count && code == MPI_SUCCESS; first += piece)
