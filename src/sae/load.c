@@ -20,11 +20,6 @@ static bool holds(saet_ctx *c, const char *folder, const char *name) {
     return found;
 }
 
-static char *copy_of(saet_ctx *c, const char *text) {
-    char *copy = text ? saet_realloc(c, NULL, strlen(text) + 1, 1) : NULL;
-    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
-}
-
 static void open_folder(saet_ctx *c, saved_model *saved, const char *folder, const char *weights) {
     saved->config_path = saet_sae_path(c, folder, "cfg.json");
     saved->weights_path = saet_sae_path(c, folder, weights);
@@ -38,7 +33,7 @@ static void open_folder(saet_ctx *c, saved_model *saved, const char *folder, con
 /* Takes over `path`. */
 static void open_archive(saet_ctx *c, saved_model *saved, char *path) {
     saved->weights_path = path;
-    saved->config_path = copy_of(c, path);
+    saved->config_path = saet_sae_copy_text(c, path);
     if (saet_ok(c)) saved->weights = saet_file_open(c, path);
 }
 
@@ -49,7 +44,7 @@ saved_model saet_saved_open(saet_ctx *c, const char *path) {
         const char *suffix = strrchr(path, '.');
         if (!suffix || strcmp(suffix, ".npz") != 0)
             saet_fail(c, SAET_ERROR_INPUT, "%s is neither a model's folder nor a .npz file", path);
-        open_archive(c, &saved, copy_of(c, path));
+        open_archive(c, &saved, saet_sae_copy_text(c, path));
     } else if (!holds(c, path, "cfg.json") && holds(c, path, "params.npz")) {
         open_archive(c, &saved, saet_sae_path(c, path, "params.npz"));
     } else if (!holds(c, path, "sae_weights.safetensors") && holds(c, path, "sae.safetensors")) {
