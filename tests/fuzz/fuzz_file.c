@@ -3,9 +3,6 @@
 #include "saetape/io.h"
 #include "saetape/loader.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 static void load_every_tensor(saet_ctx *c, const char *path) {
     saet_file *file = saet_file_open(c, path);
     expect_only_bad_input(c);
@@ -30,12 +27,11 @@ static void take_batches(saet_ctx *c, const char *path) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    int fd = memfd_create("input", 0);
-    if (pwrite(fd, data, size, 0) != (ssize_t)size || dup2(fd, STDIN_FILENO) < 0) abort();
-    close(fd);
+    offer_input(data, size);
+    if (dup2(INPUT_FD, STDIN_FILENO) < 0) abort();
     saet_ctx *c = saet_ctx_new(SAET_CONTEXT(.threads = 1));
-    load_every_tensor(c, "/dev/stdin");
-    take_batches(c, "/dev/stdin");
+    load_every_tensor(c, INPUT_PATH);
+    take_batches(c, INPUT_PATH);
     take_batches(c, "-");
     saet_ctx_free(c);
     return 0;

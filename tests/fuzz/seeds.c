@@ -1,8 +1,40 @@
-/* Writes the first inputs for the fuzzers, into the folders npy, npz and safetensors. */
+/* Writes each target's first inputs into the folder of its name, and the models and runs that the
+   config and checkpoint targets put their inputs in. */
+#include "fuzz.h"
 #include "saetape/io.h"
+#include "tiny_models.h"
+#include "tiny_run.h"
 
-#include <stdio.h>
 #include <zip.h>
+
+enum { MOST_SEED_BYTES = 8192 };
+
+typedef struct {
+    char text[128];
+} path_text;
+
+static path_text path_in(const char *folder, const char *name) {
+    path_text path;
+    (void)snprintf(path.text, sizeof path.text, "%s/%s", folder, name);
+    return path;
+}
+
+static void write_seed(saet_ctx *c, const char *path, const void *bytes, size_t count) {
+    saet_writer *writer = saet_writer_open(c, path);
+    saet_writer_write(c, writer, bytes, count);
+    saet_writer_commit(c, writer);
+}
+
+/* Reads a file, and leaves a link to the fuzzer's input in its place. */
+static size_t take_file(saet_ctx *c, const char *path, char *bytes) {
+    int fd = open(path, O_RDONLY);
+    ssize_t count = read(fd, bytes, MOST_SEED_BYTES);
+    close(fd);
+    if (count > 0 && count < MOST_SEED_BYTES && !unlink(path) && !symlink(INPUT_PATH, path))
+        return (size_t)count;
+    saet_fail(c, SAET_ERROR_IO, "cannot make a seed of %s", path);
+    return 0;
+}
 
 static bool write_compressed(const char *path, const char *member) {
     zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, NULL);
@@ -10,8 +42,7 @@ static bool write_compressed(const char *path, const char *member) {
            zip_close(zip) == 0;
 }
 
-int main(void) {
-    saet_ctx *c = saet_ctx_new(NULL);
+static void seed_tensor_files(saet_ctx *c) {
     saet_named_tensor tensors[] = {
         {"activation", saet_full(c, 1, SAET_SHAPE(2, 3, 2), SAET_BF16, SAET_CPU)},
         {"tokens", saet_full(c, 7, SAET_SHAPE(2, 3), SAET_I32, SAET_CPU)},
@@ -25,6 +56,54 @@ int main(void) {
     saet_npz_commit(c, npz);
     if (saet_ok(c) && !write_compressed("npz/compressed", "npy/seed"))
         saet_fail(c, SAET_ERROR_IO, "cannot write npz/compressed");
+}
+
+static void seed_configs(saet_ctx *c, saet_tensor rows) {
+    for (int i = 0; i < TINY_MODELS; i++) {
+        const char *folder = tiny_models[i].folder;
+        const saet_setting *settings = SAET_SETTINGS({"k", 2});
+        saet_sae *sae =
+            saet_sae_new(c, SAET_SAE(.arch = saet_arch_find(c, tiny_models[i].arch), .latents = 4,
+                                     .settings = tiny_models[i].has_k ? settings : NULL,
+                                     .rows = (saet_tensor[]){rows, rows}));
+        (tiny_models[i].for_sparsify ? saet_sae_save_sparsify : saet_sae_save)(c, sae, folder);
+        char seed[1 + MOST_SEED_BYTES] = {(char)i};
+        size_t count = take_file(c, path_in(folder, "cfg.json").text, seed + 1);
+        write_seed(c, path_in("config", strchr(folder, '/') + 1).text, seed, 1 + count);
+    }
+    static const char old_saelens[] =
+        "\0{\"d_in\": 3, \"d_sae\": 4, \"activation_fn_str\": \"topk\", \"activation_fn_kwargs\": "
+        "{\"k\": 2}, \"hook_point\": \"h\", \"apply_b_dec_to_input\": false, "
+        "\"rescale_acts_by_decoder_norm\": true, \"normalize_activations\": false}";
+    write_seed(c, "config/old", old_saelens, sizeof old_saelens - 1);
+}
+
+static void seed_checkpoint(saet_ctx *c, bool piped) {
+    tiny_run(c, piped);
+    char file[MOST_SEED_BYTES];
+    size_t count = take_file(c, path_in(tiny_folder(piped), TINY_CHECKPOINT).text, file);
+    if (count == 0) return;
+    uint64_t header_bytes;
+    memcpy(&header_bytes, file, sizeof header_bytes);
+    const char *header = file + sizeof header_bytes;
+    saet_writer *seed = saet_writer_open(c, piped ? "checkpoint/piped" : "checkpoint/files");
+    saet_writer_write(c, seed, header, header_bytes);
+    saet_writer_write(c, seed, "", 1);
+    saet_writer_write(c, seed, header + header_bytes, count - sizeof header_bytes - header_bytes);
+    saet_writer_commit(c, seed);
+}
+
+int main(void) {
+    saet_ctx *c = saet_ctx_new(SAET_CONTEXT(.threads = 1));
+    saet_rng rng = saet_rng_new(0, 0);
+    saet_tensor rows = saet_normal(c, &rng, 1, SAET_SHAPE(32, 3), SAET_F32, SAET_CPU);
+    const char *metadata[] = {"position", "{\"first_row\": 0}", NULL};
+    saet_save_safetensors(c, TINY_ROWS, &(saet_named_tensor){"activation", rows}, 1,
+                          SAET_SAVE(.metadata = metadata));
+    seed_tensor_files(c);
+    seed_configs(c, rows);
+    seed_checkpoint(c, false);
+    seed_checkpoint(c, true);
 
     bool ok = saet_ok(c);
     if (!ok) (void)fprintf(stderr, "%s\n", saet_error(c));
