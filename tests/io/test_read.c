@@ -76,10 +76,10 @@ DEVICE_LOOP_TEST(element_types_keep_their_values, COUNT_OF(types)) {
 END_TEST
 
 DEVICE_TEST(safetensors_data_need_not_be_aligned) {
-    blob file = safetensors_blob(
-        "{\"x\":{\"dtype\":\"F32\",\"shape\":[6],\"data_offsets\":[0,24]}}", one_to_six());
-    ck_assert_int_ne((file.size - 24) % 4, 0);
-    ASSERT_VALUES(load_blob(file), 0, 1, 2, 3, 4, 5, 6);
+    blob file = safetensors_blob("{\"x\":{\"dtype\":\"F32\",\"shape\":[2],\"data_offsets\":[0,8]}}",
+                                 BLOB_OF(float, 1, 2));
+    ck_assert_int_eq(file.size - 8, 62);
+    ASSERT_VALUES(load_blob(file), 0, 1, 2);
 }
 END_TEST
 

@@ -229,6 +229,27 @@ TEST(the_last_row_of_more_than_2_to_the_31_elements_is_right) {
 }
 END_TEST
 
+DEVICE_LOOP_TEST(a_shards_rows_may_start_at_any_byte, 4) {
+    blob header =
+        blob_text("{\"x\":{\"dtype\":\"F32\",\"shape\":[5,4],\"data_offsets\":[0,80]}}%*s", _i, "");
+    const char *path =
+        blob_write("rows.safetensors", safetensors_blob(header.data, numbered_rows(0, 5)));
+    assert_each_once(take_rows(OPEN(path, .batch = 2, .epochs = 1), 100), 0, 5);
+}
+END_TEST
+
+LOOP_TEST(a_shard_one_byte_short_is_refused_at_the_start_with_both_sizes, 2) {
+    const char *folder = numbered_folder(20);
+    blob whole = _i == 0 ? numbered_npy(20, 5) : numbered_shard(20, 5);
+    const char *path = blob_write(_i == 0 ? "data/shard-99.npy" : "data/shard-99.safetensors",
+                                  blob_copy(whole.data, whole.size - 1));
+    blob sizes = blob_text("%s has %zu bytes, but its header describes %zu", path, whole.size - 1,
+                           whole.size);
+    ck_assert_ptr_null(OPEN(folder, .batch = 1));
+    ASSERT_ERROR(SAET_ERROR_INPUT, sizes.data);
+}
+END_TEST
+
 TEST(bad_data_is_refused_in_one_line) {
     OPEN(scratch_path("missing.npy"), .batch = 1);
     ASSERT_ERROR(SAET_ERROR_INPUT, "missing.npy: No such file");

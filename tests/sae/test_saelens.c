@@ -56,6 +56,9 @@ DEVICE_TEST(saving_does_not_let_decoder_norms_change_the_winner) {
     saet_sae_save(c, sae, scratch_path("model"));
     ASSERT_VALUES(saet_codes_to_dense(c, saet_sae_encode(c, sae, &x)), 0, 2, 0);
     ASSERT_VALUES(saet_codes_to_dense(c, saet_sae_encode(c, load_model(), &x)), 0, 2, 0);
+    saet_sae_save_sparsify(c, sae, scratch_path("export"));
+    saet_sae *exported = saet_sae_load(c, scratch_path("export"), NULL, dev);
+    ASSERT_VALUES(saet_codes_to_dense(c, saet_sae_encode(c, exported, &x)), 0, 2, 0);
 }
 END_TEST
 
