@@ -110,8 +110,10 @@ static int run_command(const command *cmd, int argc, char **argv) {
     }
     run_outcome outcome = outcome_of(c, device);
     bool status_counts = leave_ranks(c, mpi);
-    saet_ctx_free(c); /* the report may need its memory */
-    finish_report(&s, &outcome);
+    /* Freeing the context may abort a job of ranks. One process's report may need its memory. */
+    if (outcome.ranks > 1) finish_report(&s, &outcome);
+    saet_ctx_free(c);
+    if (outcome.ranks == 1) finish_report(&s, &outcome);
     if (status != DONE) complain("%s", outcome.error);
     if (!status_counts) return DONE;
     return s.stopped_by ? STOPPED_BY_SIGNAL + s.stopped_by : status;

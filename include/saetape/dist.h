@@ -53,6 +53,8 @@ SAET_API const char *saet_route(saet_ctx *c, saet_device device);
 SAET_API bool saet_alone_begin(saet_ctx *c);
 /* Collective: ends that, and gives every rank the error of the first that met one meanwhile. */
 SAET_API void saet_alone_end(saet_ctx *c);
+/* True if an error is recorded, and saet_alone_end gave it to every rank. */
+SAET_API bool saet_error_is_shared(const saet_ctx *c);
 
 /* What carries host memory between ranks. Its functions return NULL, or the cause of a failure. */
 typedef struct {

@@ -13,7 +13,7 @@ typedef struct saet_mpi saet_mpi;
    owns the result. With no launcher such as mpirun it does nothing, and gives NULL, as on error. */
 SAET_API saet_mpi *saet_mpi_join(saet_ctx *c);
 /* Meets the other ranks for the last time, as freeing the context otherwise does. A rank that has
-   failed waits two seconds for them, and if they do not come, freeing its context aborts the job.
+   failed by itself waits two seconds, and if they do not come, freeing its context aborts the job.
    Returns true if this rank has an error that no other will report. `mpi` may be NULL. */
 SAET_API bool saet_mpi_leave(saet_ctx *c, saet_mpi *mpi);
 

@@ -1,6 +1,7 @@
 /* A GPU as a device: memory, streams and events. */
 #include "cuda/device.cuh"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -213,4 +214,13 @@ bool saet_cuda_open(saet_ctx *c, device *d) {
     if (failed(c)) return false;
     d->interface = &cuda_interface;
     return saet_device_succeeded(c, d, start_gpu(d, index));
+}
+
+/* Only the driver can tell, and the runtime has loaded it by now. */
+bool saet_thread_uses_a_gpu() {
+    static void *const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    static const auto get_current =
+        reinterpret_cast<int (*)(void **)>(driver ? dlsym(driver, "cuCtxGetCurrent") : nullptr);
+    void *context = nullptr;
+    return !get_current || get_current(&context) != 0 || context != nullptr;
 }

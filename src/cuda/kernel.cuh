@@ -24,6 +24,8 @@ constexpr unsigned ALL_LANES = 0xFFFFFFFFU;
          i += gridDim.x * (int64_t)blockDim.x)
 #define BLOCK_STRIDE(i, n) for (int64_t i = threadIdx.x; i < (n); i += blockDim.x)
 
+bool saet_thread_uses_a_gpu(); /* in device.cu */
+
 /* Makes a GPU current for a while, and records a launch that failed meanwhile. */
 class on_device {
   public:
@@ -32,7 +34,10 @@ class on_device {
         c_ = c;
     }
     explicit on_device(int index) {
-        if (cudaGetDevice(&before_) != cudaSuccess || before_ == index) before_ = -1;
+        /* A thread that has used no GPU is said to be on the first. Going back there would take
+           half a gigabyte of that one, for each process of the machine. */
+        if (cudaGetDevice(&before_) != cudaSuccess || before_ == index || !saet_thread_uses_a_gpu())
+            before_ = -1;
         cudaSetDevice(index);
     }
     ~on_device() {

@@ -23,7 +23,7 @@ struct nccl {
     NCCL_FUNCTIONS(POINTER_TO)
     device *gpu; /* NULL until the ranks have looked for a link */
     const char *obstacle;
-    group *ranks;
+    saet_ctx *owner;
 
     pthread_t watcher;
     bool is_watched;
@@ -33,7 +33,7 @@ struct nccl {
 };
 
 /* A kernel whose peer is cut off spins for ever, and the host then waits for it where it cannot
-   poll. Aborting from another thread ends that kernel, and the next exchange reports the cause. */
+   poll. Aborting from another thread ends that kernel, and the context then reports the cause. */
 void *watch(void *argument) {
     auto &n = *static_cast<nccl *>(argument);
     on_device current(n.gpu);
@@ -42,7 +42,7 @@ void *watch(void *argument) {
         ncclResult_t error = ncclSuccess;
         n.CommGetAsyncError(n.comm, &error);
         if (error != ncclSuccess && error != ncclInProgress) {
-            __atomic_store_n(&n.ranks->link_failure, n.GetErrorString(error), __ATOMIC_RELEASE);
+            __atomic_store_n(&n.owner->link_failure, n.GetErrorString(error), __ATOMIC_RELEASE);
             n.CommAbort(n.comm);
             n.comm = nullptr;
         }
@@ -78,7 +78,11 @@ bool load(nccl &n) {
 }
 
 bool succeeded(saet_ctx *c, const nccl &n, ncclResult_t result) {
-    return saet_exchange_succeeded(c, result == ncclSuccess ? nullptr : n.GetErrorString(result));
+    if (result != ncclSuccess)
+        saet_fail(c, SAET_ERROR_DEVICE,
+                  "NCCL failed: %s; with SAETAPE_NCCL=0 the ranks exchange through the host",
+                  n.GetErrorString(result));
+    return result == ncclSuccess;
 }
 
 /* What each rank tells the others, so that all come to the same choice. */
@@ -114,8 +118,8 @@ const char *obstacle_among(const offer *offers, int ranks) {
 void link_gpus(saet_ctx *c, nccl &n, device *d) {
     on_device current(d, c);
     n.gpu = d;
-    n.ranks = c->group;
-    n.obstacle = "through the host, as NCCL failed to start";
+    n.owner = c;
+    n.obstacle = "through the host, as NCCL failed to start"; /* once that error is cleared */
     pthread_mutex_init(&n.lock, nullptr);
     int ranks = saet_ranks(c);
     offer mine = make_offer(c, n);
@@ -149,7 +153,7 @@ void queue(saet_ctx *c, device *d, F exchange) {
     if (n->comm)
         succeeded(c, *n, exchange(*n));
     else
-        saet_exchange_succeeded(c, n->ranks->link_failure);
+        saet_exchange_succeeded(c, c->link_failure);
     pthread_mutex_unlock(&n->lock);
 }
 

@@ -70,7 +70,6 @@ group *saet_group_in_step(saet_ctx *c) {
         saet_fail(c, SAET_ERROR_STATE,
                   "rank %d is out of step: it cleared an error that saet_alone_end had not shared",
                   g->transport.rank);
-    saet_exchange_succeeded(c, __atomic_load_n(&g->link_failure, __ATOMIC_ACQUIRE));
     return failed(c) ? NULL : g;
 }
 
@@ -102,6 +101,10 @@ static void share_first_error(saet_ctx *c, const saet_transport *t) {
         memcpy(c->error, error.text, sizeof c->error);
         return;
     }
+}
+
+bool saet_error_is_shared(const saet_ctx *c) {
+    return c && c->group && failed(c) && c->group->clears_allowed > c->errors_cleared;
 }
 
 void saet_alone_end(saet_ctx *c) {

@@ -10,9 +10,8 @@ SAET_BEGIN_DECLS
 struct group {
     saet_transport transport;
     int alone_depth;
-    bool began_in_step;       /* it had no error when it began to work alone */
-    uint64_t clears_allowed;  /* of errors that all ranks had, or none else could notice */
-    const char *link_failure; /* set by another thread: read it atomically */
+    bool began_in_step;      /* it had no error when it began to work alone */
+    uint64_t clears_allowed; /* of errors that all ranks had, or none else could notice */
 };
 
 /* group.c */

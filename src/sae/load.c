@@ -138,7 +138,7 @@ static void load_weight(saet_ctx *c, const saved_model *saved, const sae_weight 
     saet_named_tensor stored = saet_as_stored(c, saved->layout, weight, values);
     saet_file_load_shard(c, saved->weights, stored.name, stored.tensor,
                          saet_stored_split(saved->layout, weight));
-    if (!isfinite(saet_item(c, saet_sum(c, values, SAET_ALL_AXES))))
+    if (!isfinite(saet_item(c, saet_all_sum(c, saet_sum(c, values, SAET_ALL_AXES)))))
         saet_fail(c, SAET_ERROR_INPUT, "\"%s\" in %s holds a NaN or an infinity", stored.name,
                   saved->weights_path);
 }

@@ -57,6 +57,9 @@ void saet_ctx_free(saet_ctx *c) {
 
 saet_status saet_error_status(saet_ctx *c) {
     if (!c) return SAET_ERROR_MEMORY;
+    /* This comes first, since what a broken exchange left behind may look like a fault. */
+    const char *cause = __atomic_load_n(&c->link_failure, __ATOMIC_ACQUIRE);
+    if (cause) saet_fail(c, SAET_ERROR_DEVICE, "the link between the GPUs failed: %s", cause);
     for (saet_device tag = 0; tag < MAX_DEVICES; tag++)
         if (c->devices[tag]) saet_collect_fault(c, tag);
     return c->status;

@@ -38,8 +38,9 @@ struct saet_ctx {
     uint32_t id; /* tells this context's handles from another's */
     int threads;
     bool threads_were_chosen;
-    int usual_gpu;       /* what "cuda" means, modulo their number */
-    struct group *group; /* NULL unless it has joined other ranks */
+    int usual_gpu;            /* what "cuda" means, modulo their number */
+    struct group *group;      /* NULL unless it has joined other ranks */
+    const char *link_failure; /* between its ranks. Another thread sets it, atomically */
     saet_isa isa;
     saet_precision precision;
     device *devices[MAX_DEVICES]; /* by tag; NULL until used */

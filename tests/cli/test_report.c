@@ -393,3 +393,11 @@ TEST(bad_input_is_named) {
     shell_ok("test ! -e run/report.html");
 }
 END_TEST
+
+TEST(a_pipe_in_place_of_the_metrics_is_not_waited_for) {
+    save_rows("rows.npy", planted_rows(100, 8, 1));
+    shell_ok("train_sae train --device cpu --data rows.npy --k 2 --out run && cd run && "
+             "rm metrics.jsonl report.html && mkfifo metrics.jsonl && train_sae report . && "
+             "test -s report.html");
+}
+END_TEST

@@ -102,8 +102,8 @@ static void fail_alone_then_go_on(rank_result *result, const void *argument) {
     result->numbers[1] = saet_ranks(own);
     if (rank > 0) saet_fail(own, SAET_ERROR_IO, "rank %d's disk", rank);
     saet_alone_end(own);
-    result->numbers[2] =
-        saet_error_status(own) == SAET_ERROR_IO && strcmp(saet_error(own), "rank 1's disk") == 0;
+    result->numbers[2] = saet_error_is_shared(own) && saet_error_status(own) == SAET_ERROR_IO &&
+                         strcmp(saet_error(own), "rank 1's disk") == 0;
     saet_clear_error(own);
     result->numbers[3] = (double)saet_all_max(own, rank);
 }
@@ -128,6 +128,7 @@ static void hide_an_error(rank_result *result, const void *argument) {
 
 TEST(a_rank_that_skipped_an_exchange_cannot_join_the_next) {
     job done = run_job(2, hide_an_error, NULL);
+    ck_assert(!saet_error_is_shared(done.of[1].c));
     ck_assert_ptr_nonnull(strstr(saet_error(done.of[1].c), "rank 1 is out of step"));
     ck_assert_ptr_nonnull(strstr(saet_error(done.of[0].c), "failed: a rank has left"));
 }

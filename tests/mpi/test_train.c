@@ -2,6 +2,7 @@
 #include "cli/resumed_runs.h"
 #include "dist/job.h"
 
+#include "saetape/io.h"
 #include "saetape/ops.h"
 
 #include <math.h>
@@ -83,13 +84,13 @@ DEVICE_TEST(a_signal_to_mpirun_saves_and_stops) {
 }
 END_TEST
 
-/* Rank 1 leaves its process id in a file. */
-#define NOTING_PID "sh -c 'test $OMPI_COMM_WORLD_RANK != 1 || echo $$ >pid; exec \"$@\"' - "
+/* Each rank leaves its process id in a file. */
+#define NOTING_PID "sh -c 'echo $$ >pid$OMPI_COMM_WORLD_RANK; exec \"$@\"' - "
 
 DEVICE_TEST(a_signal_to_one_rank_stops_them_all) {
     make_small_shards();
     shell_result run = shell(MPIRUN "-n 3 " NOTING_PID ENDLESS "& " UNTIL_A_CHECKPOINT
-                                    "kill -TERM $(cat pid); wait $!");
+                                    "kill -TERM $(cat pid1); wait $!");
     ck_assert_msg(run.status == 128 + SIGTERM, "%d: %.900s", run.status, run.err);
     ASSERT_CONTAINS(run.err, "add --resume to go on");
 }
@@ -110,7 +111,7 @@ END_TEST
 DEVICE_TEST(a_killed_rank_ends_the_job_and_leaves_a_whole_checkpoint) {
     make_small_shards();
     shell_result killed = shell(MPIRUN "-n 2 " NOTING_PID ENDLESS "& " UNTIL_A_CHECKPOINT
-                                       "kill -KILL $(cat pid); wait $!");
+                                       "kill -KILL $(cat pid1); wait $!");
     ck_assert_msg(killed.status == 128 + SIGKILL, "%d: %.900s", killed.status, killed.err);
     double newest = number_after(shell_ok("ls -r run/checkpoints").out, "step-");
     shell_result resumed =
@@ -188,5 +189,42 @@ DEVICE_TEST(ranks_resume_a_cut_pipe_to_the_same_bits) {
                        piece_to_resume_from() + 1));
     shell_ok("cat piece-*" FROM_FIFO "--out whole");
     assert_same_run("whole", "run");
+}
+END_TEST
+
+TEST(a_signal_to_another_rank_ends_the_wait_for_a_silent_pipe) {
+    make_pipe_pieces();
+    /* The 20,000 rows fill no more than 309 steps. */
+    shell_result run =
+        shell("mkfifo pipe; " MPIRUN "-n 2 " NOTING_PID PIPED "--data pipe --steps 500 --out run "
+              "--checkpoint-every 309 & exec 3>pipe; cat piece-0* >&3; " UNTIL_A_CHECKPOINT
+              "sleep 0.2; kill -USR1 $(cat pid1); wait $!");
+    ck_assert_msg(run.status == 128 + SIGUSR1, "%d: %.900s", run.status, run.err);
+}
+END_TEST
+
+TEST(a_nan_in_one_shard_of_a_model_is_bad_input_to_all) {
+    saet_sae *sae = topk_from_rows(planted_rows(100, 16, 1), 64, 3);
+    saet_sae_save(c, sae, scratch_path("sae"));
+    saet_fill(c, saet_slice(c, saet_detach(c, saet_sae_tensor(c, sae, "b_enc")), 0, 63, 64), NAN);
+    saet_named_tensor weights[] = {
+        {.name = "W_enc"}, {.name = "W_dec"}, {.name = "b_enc"}, {.name = "b_dec"}};
+    for (int i = 0; i < COUNT_OF(weights); i++)
+        weights[i].tensor = saet_sae_tensor(c, sae, weights[i].name);
+    weights[0].tensor = saet_transpose(c, weights[0].tensor, 0, 1);
+    saet_save_safetensors(c, scratch_path("sae/sae_weights.safetensors"), weights,
+                          COUNT_OF(weights), NULL);
+    assert_said_once(MPIRUN "-n 3 train_sae export --sae sae --format sparsify --out x", 2,
+                     "holds a NaN");
+}
+END_TEST
+
+TEST(a_job_that_rank_0_aborts_still_notes_why) {
+    make_small_shards();
+    assert_said_once(MPIRUN "-n 2 " NOTING_PID RUN "--data shards --k 3 --steps 1B --out run & "
+                            "until test -s run/metrics.jsonl; do sleep 0.01; done; "
+                            "prlimit --fsize=2000 --pid $(cat pid0); wait $!",
+                     1, "train_sae: cannot write run/metrics.jsonl");
+    shell_ok("grep -q 'cannot write' run/report_notes.json");
 }
 END_TEST

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 file_path path_in(saet_ctx *c, const char *folder, const char *name) {
@@ -17,7 +18,9 @@ file_path path_in(saet_ctx *c, const char *folder, const char *name) {
 
 bool folder_has(saet_ctx *c, const char *folder, const char *name) {
     file_path path = path_in(c, folder, name);
-    return saet_ok(c) && access(path.text, F_OK) == 0;
+    struct stat info; /* reading a device or a pipe might never end */
+    return saet_ok(c) && stat(path.text, &info) == 0 &&
+           (S_ISREG(info.st_mode) || S_ISDIR(info.st_mode));
 }
 
 void remove_if_there(saet_ctx *c, const char *folder, const char *name) {

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <time.h>
 
-enum { PATIENCE_SECONDS = 2, ABORT_STATUS = 1 };
+enum { PATIENCE_SECONDS = 2, SHARED_PATIENCE_SECONDS = 1800, ABORT_STATUS = 1 };
 
 struct saet_mpi {
     MPI_Comm work; /* for the exchanges */
@@ -51,16 +51,18 @@ static const char *sum(void *state, void *values, int64_t count, saet_dtype dtyp
     return cause_of(mpi, code);
 }
 
-/* A rank with no error waits as long as it takes: rank 0 may still be writing files. */
-static void meet(saet_mpi *mpi, bool has_failed) {
+/* Rank 0 may still be writing or removing files, so only a rank that failed by itself is hasty. */
+static void meet(saet_ctx *c, saet_mpi *mpi) {
     if (mpi->has_left) return;
+    bool has_failed = !saet_ok(c);
+    double patience = saet_error_is_shared(c) ? SHARED_PATIENCE_SECONDS : PATIENCE_SECONDS;
     mpi->has_left = true;
     mpi->offered = has_failed ? mpi->rank : INT_MAX;
     MPI_Request meeting;
     int code =
         MPI_Iallreduce(&mpi->offered, &mpi->first_failed, 1, MPI_INT, MPI_MIN, mpi->exit, &meeting);
     int done = 0;
-    for (double deadline = MPI_Wtime() + PATIENCE_SECONDS; code == MPI_SUCCESS && !done;) {
+    for (double deadline = MPI_Wtime() + patience; code == MPI_SUCCESS && !done;) {
         if (has_failed && MPI_Wtime() > deadline) break;
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
         code = MPI_Test(&meeting, &done, MPI_STATUS_IGNORE);
@@ -70,7 +72,7 @@ static void meet(saet_mpi *mpi, bool has_failed) {
 
 static void end_job(saet_ctx *c, void *object) {
     saet_mpi *mpi = object;
-    meet(mpi, !saet_ok(c));
+    meet(c, mpi);
     if (!mpi->all_met) {
         (void)fflush(NULL);
         MPI_Abort(MPI_COMM_WORLD, ABORT_STATUS);
@@ -121,6 +123,6 @@ saet_mpi *saet_mpi_join(saet_ctx *c) {
 bool saet_mpi_leave(saet_ctx *c, saet_mpi *mpi) {
     bool has_failed = saet_wait(c) != SAET_OK;
     if (!mpi || !c || (!has_failed && !saet_object_check(c, &mpi_type, mpi))) return !saet_ok(c);
-    meet(mpi, has_failed);
+    meet(c, mpi);
     return has_failed && (!mpi->all_met || mpi->first_failed == mpi->rank);
 }

@@ -97,7 +97,8 @@ static bool check_for_cut(saet_ctx *c, saet_loader *loader, const window_place *
 static const window_place *wait_for_window(saet_ctx *c, saet_loader *loader) {
     bool together = loader->data.ranks > 1;
     if (together) saet_alone_begin(c);
-    const window_place *next = saet_prefetch_wait(c, loader->prefetcher, loader->options.stop);
+    const window_place *next =
+        saet_prefetch_wait(c, loader->prefetcher, loader->options.stop, loader->relays_pipe);
     if (!together) return next;
     saet_alone_end(c);
     return saet_all_max(c, !next) || !saet_ok(c) ? NULL : next;
@@ -157,14 +158,27 @@ static void gather_batch(saet_ctx *c, saet_loader *loader) {
     if (loader->gathered == batch || is_last) hand_over(c, loader);
 }
 
+/* Rank 0 waits for a silent pipe in short spells, so that it learns of a stop on another rank. */
+static void gather_batch_on_rank_0(saet_ctx *c, saet_loader *loader) {
+    const volatile sig_atomic_t *stop = loader->options.stop;
+    for (bool again = true; again && saet_ok(c);) {
+        bool is_waiting = false;
+        if (saet_alone_begin(c)) {
+            gather_batch(c, loader);
+            is_waiting = saet_is_none(loader->batch[0]) && !saet_prefetch_ended(loader->prefetcher);
+        }
+        saet_alone_end(c);
+        again = saet_all_max(c, is_waiting) && !saet_all_max(c, stop && *stop);
+    }
+}
+
 saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader) {
     if (!saet_object_check(c, &saet_loader_type, loader)) return SAET_NONE;
     for (int i = 0; i < loader->data.count; i++) loader->batch[i] = SAET_NONE;
     if (loader->ranks > 1 && loader->ranks != saet_ranks(c)) {
         saet_fail(c, SAET_ERROR_STATE, "a loader that ranks share gives no batch to one alone");
     } else if (loader->relays_pipe) {
-        if (saet_alone_begin(c)) gather_batch(c, loader);
-        saet_alone_end(c);
+        gather_batch_on_rank_0(c, loader);
     } else {
         gather_batch(c, loader);
     }

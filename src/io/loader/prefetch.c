@@ -108,7 +108,7 @@ void saet_prefetch_free(prefetcher *p) {
 
 /* False if `stop` is set first. The wait is in short spells, as a signal that sets it may go to
    another thread. */
-static bool wait_for_fill(prefetcher *p, const volatile sig_atomic_t *stop) {
+static bool wait_for_fill(prefetcher *p, const volatile sig_atomic_t *stop, bool briefly) {
     enum { SPELL_NS = 20000000, SECOND_NS = 1000000000 };
     while (!stop || !*stop) {
         if (!p->running) return true;
@@ -116,16 +116,20 @@ static bool wait_for_fill(prefetcher *p, const volatile sig_atomic_t *stop) {
         clock_gettime(CLOCK_REALTIME, &until);
         until.tv_sec += (until.tv_nsec + SPELL_NS) / SECOND_NS;
         until.tv_nsec = (until.tv_nsec + SPELL_NS) % SECOND_NS;
-        if (sem_timedwait(&p->filled, &until) != 0) continue;
-        pthread_join(p->thread, NULL);
-        p->running = false;
+        if (sem_timedwait(&p->filled, &until) == 0) {
+            pthread_join(p->thread, NULL);
+            p->running = false;
+        } else if (briefly) {
+            break;
+        }
     }
     return false;
 }
 
 const window_place *saet_prefetch_wait(saet_ctx *c, prefetcher *p,
-                                       const volatile sig_atomic_t *stop) {
-    if (p->ended || !wait_for_fill(p, stop) || !saet_fill_succeeded(c, p->filler)) return NULL;
+                                       const volatile sig_atomic_t *stop, bool briefly) {
+    if (p->ended || !wait_for_fill(p, stop, briefly) || !saet_fill_succeeded(c, p->filler))
+        return NULL;
     return &p->ahead->place;
 }
 

@@ -48,9 +48,9 @@ prefetcher *saet_prefetch_new(saet_ctx *c, device *d, dataset *data, const row_o
 void saet_prefetch_free(prefetcher *p);
 
 /* Waits for the next window, and gives its place. NULL past the end, on error, and once `stop` is
-   set. */
+   set, or with `briefly` after a fiftieth of a second. */
 const window_place *saet_prefetch_wait(saet_ctx *c, prefetcher *p,
-                                       const volatile sig_atomic_t *stop);
+                                       const volatile sig_atomic_t *stop, bool briefly);
 /* Takes that window, and starts to refill the one before, from which nothing more may be queued.
    NULL, with that one untouched, at the end. */
 window *saet_prefetch_take(saet_ctx *c, prefetcher *p);
