@@ -1,7 +1,7 @@
 /* The JumpReLU SAE and its transcoders. dictionary.h defines z.
 
        f = z [z > threshold], with a learned threshold >= 0 for each latent
-       loss = mean |e|^2 + lambda * L0, where L0 = mean sum_j [z_j > threshold_j]
+       loss = mean |e|^2 + lambda * L0 + variance * AuxK, where L0 = mean sum_j [z_j > threshold_j]
 
    Both jumps are flat, so a threshold learns from the z within bandwidth / 2 of it. lambda is the
    setting "l1". With a "k" other than 0 it only starts there, and is steered until L0 is k. */
@@ -81,10 +81,15 @@ static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
     saet_tensor penalty = saet_scale(c, l0, saet_sae_setting(c, sae, "l1"));
     if (k > 0) penalty = saet_mul(c, penalty, steer(c, sae, saet_detach(c, l0), k));
     dictionary_fit fit = saet_dictionary_fit(c, sae, f, rows);
-    return (saet_loss){.total = saet_add(c, fit.error, penalty), .fvu = fit.fvu};
+    /* A latent that its threshold has left behind gets no gradient from the other two terms. */
+    double variance = saet_sae_variance(c, sae, saet_sae_arch(c, sae)->first_target);
+    saet_tensor relative = saet_add(c, fit.fvu, saet_scale(c, penalty, 1 / variance));
+    saet_tensor total = saet_dictionary_add_aux_k(c, sae, trainer, relative, rows[0], fit.residual);
+    return (saet_loss){.total = saet_scale(c, total, variance), .fvu = fit.fvu};
 }
 
-static const saet_setting settings[] = {{"k", 0}, {"l1", 1}, {"bandwidth", 0.05}, {NULL, 0}};
+static const saet_setting settings[] = {
+    {"k", 0}, {"l1", 1}, {"bandwidth", 0.05}, {"aux_weight", 1.0 / 32}, {NULL, 0}};
 
 #define JUMPRELU_FIELDS                                                                            \
     .size = sizeof(saet_arch), .settings = settings, .declare = declare, .start = start,           \

@@ -142,7 +142,8 @@ def jumprelu(m: Model, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         stride = min(max(m.steering, 1), 1000)
         m.steering += 0.2 * stride * min(max(excess, -0.1), 0.1)
         weight *= 1 + m.steering + 20 * stride * excess
-    return mean_square_norm(m.residual(f, x, y)) + weight * l0, f
+    e = m.residual(f, x, y)
+    return mean_square_norm(e) + weight * l0 + m.target_variance * m.aux_k(z, e), f
 
 
 LOSSES: dict[str, Callable[[Model, Tensor, Tensor], tuple[Tensor, Tensor]]] = {
