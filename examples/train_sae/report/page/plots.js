@@ -35,18 +35,17 @@ function linearAxis(low, high, label, leastStep = 0) {
     return {ticks, label, share: value => (value / step - first) / (last - first)};
 }
 
+// It starts at a tick, so that the end of a falling curve can be read off between two.
 function logAxis(low, high, label) {
-    const [from, to] = [Math.log10(low) - 0.04, Math.log10(high) + 0.04];
-    const share = value => (Math.log10(Math.max(value, low)) - from) / (to - from);
-    const factors = to - from < 1 ? [1, 2, 3, 4, 6, 8] : (to - from < 2.2 ? [1, 2, 5] : [1]);
-    const ticks = [];
-    for (let power = Math.floor(from); power <= to; power += Math.ceil((to - from) / 6))
-        ticks.push(...factors.map(factor => factor * 10 ** power));
-    return {
-        ticks: ticks.filter(tick => Math.log10(tick) >= from && share(tick) <= 1),
-        label,
-        share
-    };
+    const decades = Math.log10(high / low), to = Math.log10(high) + 0.04;
+    const factors = decades < 0.9 ? [1, 1.5, 2, 3, 4, 6, 8] : (decades < 2.1 ? [1, 2, 5] : [1]);
+    const marks = [];
+    for (let power = Math.floor(Math.log10(low)); power <= to; power += Math.ceil(decades / 5))
+        marks.push(...factors.map(factor => factor * 10 ** power));
+    const first = Math.max(marks[0], ...marks.filter(mark => mark <= low));
+    const from = Math.min(Math.log10(first), Math.log10(low) - 0.02);
+    const share = value => (Math.log10(Math.max(value, first)) - from) / (to - from);
+    return {ticks: marks.filter(mark => mark >= first && share(mark) <= 1), label, share};
 }
 
 function extent(values) {
@@ -171,7 +170,8 @@ function histogramPlot(firing) {
     const never = 1.22 * lowest, left = never - 2 * width;
     const ticks = [never];
     for (let power = 0; power >= lowest; power -= lowest < -5 ? 2 : 1) ticks.push(power);
-    const label = power => power === never ? "never" : (power === 0 ? "1" : `1e${power}`);
+    const label = power =>
+        power === never ? "never" : (power >= -1 ? `${10 ** power}` : `1e${power}`);
     const tallest = Math.max(firing.silent, ...firing.bins);
     const plot = new Plot(SMALL_PLOT, {ticks, label, share: power => 1 - power / left},
                           linearAxis(0, tallest, brief, 1));
