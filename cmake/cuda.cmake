@@ -1,7 +1,7 @@
 # Turns CUDA on where the toolkit is found, and sets SAETAPE_HAS_CUDA.
 
 set(SAETAPE_HAS_CUDA OFF)
-if(SAETAPE_CUDA )
+if(SAETAPE_CUDA)
   include(CheckLanguage)
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     find_program(SAETAPE_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -31,6 +31,9 @@ if(SAETAPE_HAS_CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   list(GET CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES 0 toolkit_includes)
   get_filename_component(toolkit_libraries ${toolkit_includes}/../lib ABSOLUTE)
+  find_library(SAETAPE_CUDA_RUNTIME cudart_static REQUIRED
+               HINTS ${toolkit_libraries} ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
+  list(APPEND SAETAPE_LINKED_LIBRARIES ${SAETAPE_CUDA_RUNTIME} stdc++ rt ${CMAKE_DL_LIBS})
   target_compile_definitions(saetape_dependencies INTERFACE SAETAPE_CUDA
                              SAETAPE_CUDA_LIBRARY_FOLDER="${toolkit_libraries}")
   target_link_libraries(saetape_dependencies INTERFACE ${CMAKE_DL_LIBS})

@@ -1,4 +1,7 @@
 # Finds what the library needs, and gathers it in the target saetape_dependencies.
+#
+# SAETAPE_LINKED_LIBRARIES has the same as plain files and names, for those who link the static
+# library. They need the very OpenMP and OpenBLAS that it was built for, not what they would find.
 
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
@@ -18,6 +21,8 @@ target_include_directories(saetape_dependencies SYSTEM INTERFACE ${SAETAPE_DLPAC
 target_link_libraries(saetape_dependencies INTERFACE OpenMP::OpenMP_C Threads::Threads m
                       PkgConfig::SAETAPE_JANSSON PkgConfig::SAETAPE_LIBZIP PkgConfig::SAETAPE_ZLIB
                       ${SAETAPE_OPENBLAS_LIBRARY})
+set(SAETAPE_LINKED_LIBRARIES ${SAETAPE_JANSSON_LINK_LIBRARIES} ${SAETAPE_LIBZIP_LINK_LIBRARIES}
+    ${SAETAPE_ZLIB_LINK_LIBRARIES} ${SAETAPE_OPENBLAS_LIBRARY} ${OpenMP_C_LIBRARIES} pthread m)
 
 # oneDNN's own CMake package can abort the configuration, so look for its files.
 if(SAETAPE_ONEDNN)
@@ -28,6 +33,7 @@ if(SAETAPE_ONEDNN AND SAETAPE_ONEDNN_LIBRARY AND SAETAPE_ONEDNN_INCLUDE)
   target_compile_definitions(saetape_dependencies INTERFACE SAETAPE_ONEDNN)
   target_include_directories(saetape_dependencies SYSTEM INTERFACE ${SAETAPE_ONEDNN_INCLUDE})
   target_link_libraries(saetape_dependencies INTERFACE ${SAETAPE_ONEDNN_LIBRARY})
+  list(APPEND SAETAPE_LINKED_LIBRARIES ${SAETAPE_ONEDNN_LIBRARY})
   message(STATUS "saetape: CPU products use oneDNN and OpenBLAS")
 else()
   message(STATUS "saetape: CPU products use OpenBLAS alone, so bf16 is no faster than f32 there")

@@ -10,6 +10,8 @@ function(saetape_apply_flags target)
     # One vectorised loop serves every formula, and those that call libm have to stay scalar.
     list(APPEND c_flags -Wno-pass-failed)
   endif()
+  # A parent project with no build type would otherwise get kernels that are not optimised.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3>)
   if(SAETAPE_WERROR)
     list(APPEND c_flags -Werror)
     list(APPEND cuda_flags --Werror=all-warnings -Xcompiler=-Werror)
