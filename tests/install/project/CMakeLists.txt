@@ -1,0 +1,22 @@
+# Somebody else's project. It fetches saetape if SAETAPE_URL is set, and otherwise finds it.
+cmake_minimum_required(VERSION 3.22)
+project(outside LANGUAGES C)
+enable_testing()
+
+if(SAETAPE_URL)
+  include(FetchContent)
+  FetchContent_Declare(saetape GIT_REPOSITORY ${SAETAPE_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(saetape)
+else()
+  find_package(saetape 0.1 REQUIRED)
+endif()
+
+add_executable(with_shared main.c)
+target_link_libraries(with_shared PRIVATE saetape::saetape)
+add_executable(with_static main.c)
+target_link_libraries(with_static PRIVATE saetape::static)
+if(TARGET saetape::mpi)
+  add_executable(with_mpi main.c)
+  target_compile_definitions(with_mpi PRIVATE WITH_MPI)
+  target_link_libraries(with_mpi PRIVATE saetape::mpi)
+endif()

@@ -1,0 +1,33 @@
+# shellcheck shell=bash disable=SC2154 # `run` sets the folders
+# The blocks of C and C++ in the manual. One with a main() is linked as it stands, and one with an #include
+# is compiled so. Any other becomes the body of a function, after snippet_context.h.
+
+extract_snippets() {
+    awk -v folder="$scratch/snippets" '
+        /^ *```(c|cpp)$/ { inside = 1; language = substr($1, 4); first = FNR + 1; text = ""; next }
+        inside && /^ *```$/ {
+            inside = 0
+            text = "#line " first " \"" FILENAME "\"\n" text
+            kind = text ~ /int main\(/ ? "program" : "part"
+            if (text !~ /#include/)
+                text = "#include \"snippet_context.h\"\nvoid snippet(void) {\n" text "}\n"
+            printf "%s", text >(folder "/" kind "-" ++count "." language)
+        }
+        inside { text = text $0 "\n" }
+    ' README.md docs/*.md
+}
+
+check_snippets() {
+    local snippet compile
+    mkdir "$scratch/snippets"
+    extract_snippets
+    for snippet in "$scratch"/snippets/*; do
+        if [[ $snippet == *.c ]]; then compile=(gcc -std=c11); else compile=(g++ -std=c++17); fi
+        compile+=("${STRICT[@]}" -I"$prefix/include" "$snippet")
+        if [[ $snippet == */program-* ]]; then
+            "${compile[@]}" -o "$scratch/program" "$libraries"/libsaetape*.so -lm
+        else
+            "${compile[@]}" -Wno-unused -Itests/install -fsyntax-only
+        fi
+    done
+}
