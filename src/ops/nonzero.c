@@ -1,14 +1,17 @@
 /* The positions at which a mask is true. */
 #include "ops/op.h"
 
+#include <math.h>
+
 static void nonzero_shape(saet_call *call) {
     int64_t count = *(const int64_t *)saet_attrs(call);
     saet_array mask = typed_input(call, 0, SAET_DTYPE_BIT(SAET_BOOL), "the mask");
     REQUIRE(call, mask.shape.rank == 1, SHAPE, "the mask must be a vector");
     REQUIRE(call, count >= -1 && count <= mask.count, ARGUMENT,
             "the count is %" PRId64 ", but must be from -1 to %" PRId64, count, mask.count);
-    if (count < 0)
-        count = (int64_t)saet_item(call->c, saet_sum(call->c, saet_input_tensor(call, 0), 0));
+    if (count < 0) /* fmax turns an error's NaN into 0 */
+        count =
+            (int64_t)fmax(0, saet_item(call->c, saet_sum(call->c, saet_input_tensor(call, 0), 0)));
     saet_declare_output(call, SAET_SHAPE(count), SAET_I64);
 }
 

@@ -34,7 +34,7 @@ static saet_tensor padding_bias(saet_ctx *c, saet_trainer *trainer, int64_t dead
 /* A rank that has none of the dead latents still takes part, with padding alone. */
 static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_aux_k_options *aux,
                                int64_t all_dead) {
-    int64_t dead = (int64_t)saet_item(c, trainer->firing.judged.count);
+    int64_t dead = (int64_t)fmax(0, saet_item(c, trainer->firing.judged.count)); /* NaN on error */
     int64_t gathered = dead > 0 ? (dead + ROW_MULTIPLE - 1) / ROW_MULTIPLE * ROW_MULTIPLE : 1;
     if (gathered > trainer->sae->shard.count) gathered = trainer->sae->shard.count;
     saet_tensor ids = saet_nonzero(c, trainer->firing.judged.mask, gathered);
