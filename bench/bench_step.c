@@ -25,10 +25,11 @@ static const shape shapes[] = {
     {"small", 768, 24576, 32, 4096, 16}, {"large", 2304, 65536, 64, 4096, 16},
     {"wide", 768, 131072, 32, 16384, 8}, {"cpu", 768, 12288, 32, 2048, 8},
     {"odd", 769, 24001, 100, 1000, 16},  {"round", 768, 24576, 96, 1024, 16},
+    {"tiny", 64, 512, 8, 128, 8},
 };
 
 static const char usage[] =
-    "usage: bench_step --shape small|large|wide|cpu|odd|round [options]\n"
+    "usage: bench_step --shape small|large|wide|cpu|odd|round|tiny [options]\n"
     "  --device D        auto, cpu or cuda[:N] (default: auto)\n"
     "  --precision P     f32 or bf16 (default: the faster)\n"
     "  --dead SHARE      of the latents, held dead so that AuxK runs (default: 0)\n"
@@ -36,6 +37,7 @@ static const char usage[] =
     "  --set NAME=VALUE  a setting of the architecture, in place of k\n"
     "  --latents N       in place of the shape's\n"
     "  --warmup STEPS    of training before the timing (default: 100, or 3 on the CPU)\n"
+    "  --until-l0 L0     end the warm-up once L0 is below this, checked every 100 (or 3) steps\n"
     "  --steps N         timed, in 5 rounds whose median counts (default: 50, or 5 on the CPU)\n"
     "  --threads N       (default: all)\n"
     "  --data FILE       f32 rows, in place of planted ones\n"
@@ -45,7 +47,7 @@ typedef struct {
     shape shape;
     const char *device, *precision, *arch, *data, *write_data;
     saet_setting settings[MOST_SETTINGS + 1];
-    double dead;
+    double dead, until_l0;
     int64_t latents, warmup, steps, threads;
 } request;
 
@@ -79,11 +81,11 @@ static void add_setting(request *r, char *text) {
 
 static request read_arguments(int argc, char **argv) {
     static const struct option options[] = {
-        {"shape", 1, NULL, 's'},   {"device", 1, NULL, 'd'}, {"precision", 1, NULL, 'p'},
-        {"dead", 1, NULL, 'x'},    {"arch", 1, NULL, 'a'},   {"set", 1, NULL, '='},
-        {"latents", 1, NULL, 'm'}, {"warmup", 1, NULL, 'w'}, {"steps", 1, NULL, 'n'},
-        {"threads", 1, NULL, 't'}, {"data", 1, NULL, 'i'},   {"write-data", 1, NULL, 'o'},
-        {"help", 0, NULL, 'h'},    {NULL, 0, NULL, 0}};
+        {"shape", 1, NULL, 's'},    {"device", 1, NULL, 'd'}, {"precision", 1, NULL, 'p'},
+        {"dead", 1, NULL, 'x'},     {"arch", 1, NULL, 'a'},   {"set", 1, NULL, '='},
+        {"latents", 1, NULL, 'm'},  {"warmup", 1, NULL, 'w'}, {"steps", 1, NULL, 'n'},
+        {"threads", 1, NULL, 't'},  {"data", 1, NULL, 'i'},   {"write-data", 1, NULL, 'o'},
+        {"until-l0", 1, NULL, 'l'}, {"help", 0, NULL, 'h'},   {NULL, 0, NULL, 0}};
     request r = {.device = "auto", .arch = "topk", .warmup = -1};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         switch (option) {
@@ -95,6 +97,7 @@ static request read_arguments(int argc, char **argv) {
         case '=': add_setting(&r, optarg); break;
         case 'm': r.latents = (int64_t)number(optarg); break;
         case 'w': r.warmup = (int64_t)number(optarg); break;
+        case 'l': r.until_l0 = number(optarg); break;
         case 'n': r.steps = (int64_t)number(optarg); break;
         case 't': r.threads = (int64_t)fmin(number(optarg), 1e6); break;
         case 'i': r.data = optarg; break;
@@ -167,6 +170,21 @@ static double ms_per_step(bench *b, int64_t steps) {
     return (now_ms() - start) / (double)steps;
 }
 
+/* The means since the last flush. */
+static saet_metrics latest_metrics(bench *b) {
+    saet_metrics metrics = {.size = sizeof metrics};
+    saet_trainer_flush(b->c, b->trainer);
+    saet_trainer_metrics(b->c, b->trainer, &metrics);
+    return metrics;
+}
+
+static void warm_up(bench *b, int64_t steps, int64_t check_every, double until_l0) {
+    while (b->step < steps && saet_ok(b->c)) {
+        ms_per_step(b, steps - b->step < check_every ? steps - b->step : check_every);
+        if (latest_metrics(b).l0 < until_l0) return;
+    }
+}
+
 static int rising(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
@@ -185,7 +203,7 @@ static void print_stages(bench *b, int64_t steps) {
 
 static void run(saet_ctx *c, const request *r, saet_array rows) {
     bool on_cpu = rows.device == SAET_CPU;
-    int64_t warmup = r->warmup >= 0 ? r->warmup : on_cpu ? 3 : 100;
+    int64_t usual_warmup = on_cpu ? 3 : 100, warmup = r->warmup >= 0 ? r->warmup : usual_warmup;
     int64_t per_round = ((r->steps > 0 ? r->steps : on_cpu ? 5 : 50) + ROUNDS - 1) / ROUNDS;
     bool bf16 = r->precision ? strcmp(r->precision, "bf16") == 0
                              : saet_fastest_precision(c, rows.device) == SAET_PRECISION_BF16;
@@ -203,7 +221,8 @@ static void run(saet_ctx *c, const request *r, saet_array rows) {
                                     .report_every = 100};
     b.trainer = saet_trainer_new(c, sae, &options);
     saet_trainer_mark_dead(c, b.trainer, r->dead);
-    ms_per_step(&b, warmup);
+    warm_up(&b, warmup, usual_warmup, r->until_l0);
+    int64_t warmed = b.step;
 
     double rounds[ROUNDS];
     for (int i = 0; i < ROUNDS; i++) {
@@ -211,15 +230,14 @@ static void run(saet_ctx *c, const request *r, saet_array rows) {
         rounds[i] = ms_per_step(&b, per_round);
     }
     qsort(rounds, ROUNDS, sizeof rounds[0], rising);
-    saet_metrics metrics = {.size = sizeof metrics};
-    saet_trainer_flush(c, b.trainer);
-    saet_trainer_metrics(c, b.trainer, &metrics);
+    saet_metrics metrics = latest_metrics(&b);
     if (!saet_ok(c)) return;
     printf("{\"shape\": \"%s\", \"device\": \"%s\", \"precision\": \"%s\", \"ms_per_step\": %.4f, "
-           "\"peak_bytes\": %" PRId64 ", \"fvu\": %.5f, \"l0\": %.1f, \"stages\": {",
+           "\"peak_bytes\": %" PRId64 ", \"fvu\": %.5f, \"l0\": %.1f, \"warmup\": %" PRId64
+           ", \"stages\": {",
            r->shape.name, saet_device_description(c, rows.device), bf16 ? "bf16" : "f32",
            rounds[ROUNDS / 2], saet_device_counter(c, rows.device, SAET_MEMORY_PEAK), metrics.fvu,
-           metrics.l0);
+           metrics.l0, warmed);
     print_stages(&b, per_round);
     puts("}}");
 }

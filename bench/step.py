@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
-"""Time saetape's TopK training step beside its PyTorch peers, on the same data in one run.
+"""Time saetape's training step beside its PyTorch peers, on the same data in one run.
 
 The status is 1 if saetape itself failed. A peer's failure is only reported in the table.
 """
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,19 +13,37 @@ from itertools import product
 from pathlib import Path
 
 from peers import report
-from peers.cases import OURS, PEER_MODULES, PRECISIONS, SHAPES, Case, Failure, Result
+from peers.cases import (
+    ARCHITECTURES,
+    OURS,
+    PEER_MODULES,
+    PENALISED,
+    PENALTIES,
+    PRECISIONS,
+    SHAPES,
+    Case,
+    Failure,
+    Result,
+)
 from peers.processes import run_bench_step, time_ours, time_peer
-from peers.usage import Parser, non_negative, positive_integer
+from peers.usage import BUILD, Parser, default_device, non_negative, positive_integer
 
 DEFAULT_SHAPES = {"cuda": ["small", "large", "wide"], "cpu": ["cpu"]}
-DEFAULT_PROGRAM = Path(__file__).resolve().parents[1] / "build" / "bench_step"
+DEFAULT_PROGRAM = BUILD / "bench_step"
 
 
 def parse_options() -> argparse.Namespace:
     parser = Parser(description=__doc__)
     add = parser.add_argument
     add("--device", choices=PRECISIONS, help="default: cuda if nvidia-smi is installed")
-    add("--shapes", nargs="+", choices=SHAPES, help="default: cpu on a CPU, the others on a GPU")
+    add("--shapes", nargs="+", choices=SHAPES, help="default: small large wide; on a CPU, cpu")
+    add(
+        "--archs",
+        nargs="+",
+        choices=[*ARCHITECTURES, "all"],
+        default=["topk"],
+        help="default: topk",
+    )
     add("--peers", nargs="*", choices=PEER_MODULES, default=[*PEER_MODULES], help="default: all")
     add("--precision", choices=("f32", "bf16"), help="default: both on a CPU, bf16 on a GPU")
     add("--dead", nargs="+", type=non_negative, default=[0.0], help="dead shares (default: 0)")
@@ -37,20 +54,19 @@ def parse_options() -> argparse.Namespace:
     add("--verbose", action="store_true", help="show the peers' own output and tracebacks")
     options = parser.parse_args()
 
-    options.device = options.device or ("cuda" if shutil.which("nvidia-smi") else "cpu")
+    options.device = options.device or default_device()
+    options.archs = ARCHITECTURES if "all" in options.archs else options.archs
     options.shapes = options.shapes or DEFAULT_SHAPES[options.device]
     options.threads = options.threads or len(os.sched_getaffinity(0))
     if options.precision not in (None, *PRECISIONS[options.device]):
         parser.error(f"the peers have no {options.precision} mode on {options.device}")
     if max(options.dead) >= 1:
         parser.error(f"--dead takes shares below 1, not {max(options.dead):g}")
-    if not options.bench_step.is_file() or not os.access(options.bench_step, os.X_OK):
-        parser.error(f"{options.bench_step} is not a program: build it, or give --bench-step")
+    if max(options.dead) > 0 and set(options.archs) & set(PENALISED):
+        parser.error(f"--dead times AuxK, which {', '.join(PENALISED)} do not have")
+    parser.require_program(options.bench_step, "--bench-step")
     if options.json:
-        try:
-            options.json.open("a").close()
-        except OSError as error:
-            parser.error(f"cannot write {options.json}: {error.strerror}")
+        parser.require_writable(options.json)
     return options
 
 
@@ -62,8 +78,11 @@ def make_cases(options: argparse.Namespace, scratch: Path) -> Iterator[Case]:
         outcome = run_bench_step(options.bench_step, arguments, options.timeout)
         if isinstance(outcome, Failure):
             sys.exit(f"step.py: bench_step wrote no data for shape {shape}: {outcome.error}")
-        for dead, precision in product(options.dead, precisions):
-            yield Case(shape, dead, options.device, precision, options.threads, data)
+        for arch, dead, precision in product(options.archs, options.dead, precisions):
+            for codes in PENALTIES if arch in PENALISED else [""]:
+                yield Case(
+                    shape, dead, options.device, precision, options.threads, data, arch, codes
+                )
 
 
 def run(options: argparse.Namespace) -> Iterator[Result]:
@@ -72,7 +91,8 @@ def run(options: argparse.Namespace) -> Iterator[Result]:
         for case in cases:
             yield time_ours(options.bench_step, case, options.timeout)
         for peer in options.peers:
-            yield from time_peer(peer, cases, options.timeout, options.verbose)
+            shared = [case for case in cases if case.has_peer(peer)]
+            yield from time_peer(peer, shared, options.timeout, options.verbose)
 
 
 def main() -> int:
@@ -82,7 +102,7 @@ def main() -> int:
         results.append(result)
         outcome = result.outcome
         brief = outcome.error if isinstance(outcome, Failure) else f"{outcome.ms_per_step:.2f} ms"
-        name = f"{result.trainer}, {report.title(result)}, {result.case.precision}"
+        name = f"{result.trainer}, {report.title(result.case)}, {result.case.precision}"
         print(f"{name}: {brief}", file=sys.stderr)
         if options.json:
             options.json.write_text(report.to_json(results))

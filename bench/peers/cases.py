@@ -14,6 +14,13 @@ PEER_MODULES = {
     "saelens": "peers.saelens_step",
     "compiled": "peers.compiled_step",
 }
+# These have no k: a penalty thins their codes out, and they are timed before and after it has.
+PENALISED = ("jumprelu", "gated", "relu")
+ARCHITECTURES = ("topk", "batchtopk", "matryoshka", *PENALISED)
+PENALTIES = {"dense": {"gated": 0.01, "relu": 0.01}, "sparse": {"gated": 10.0, "relu": 5.0}}
+SPARSE_L0 = 100
+MOST_STEPS_TO_SPARSE = 4_000
+DENSE_SHARE = 1 / 32  # of the codes; above it, saetape uses dense products
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,9 @@ SHAPES = {
     "large": Shape(2_304, 65_536, 64, 4_096),
     "wide": Shape(768, 131_072, 32, 16_384),
     "cpu": Shape(768, 12_288, 32, 2_048),
+    "odd": Shape(769, 24_001, 100, 1_000),
+    "round": Shape(768, 24_576, 96, 1_024),
+    "tiny": Shape(64, 512, 8, 128),
 }
 
 
@@ -40,6 +50,8 @@ class Case:
     precision: str
     threads: int
     data: str
+    arch: str = "topk"
+    codes: str = ""  # "dense" or "sparse", if the architecture is penalised
 
     @property
     def shape(self) -> Shape:
@@ -49,6 +61,18 @@ class Case:
     def dead_latents(self) -> int:
         return round(self.dead_share * self.shape.latents)
 
+    @property
+    def settings(self) -> dict[str, float]:
+        if not self.codes:
+            return {"k": self.shape.k}
+        if self.arch == "jumprelu":  # ours starts sparse, and steers its penalty until L0 is k
+            k = self.shape.k if self.codes == "sparse" else self.shape.latents // 4
+            return {"k": k, "l1": 1.0}
+        return {"l1": PENALTIES[self.codes][self.arch]}
+
+    def has_peer(self, peer: str) -> bool:
+        return self.arch == "topk" or (peer == "saelens" and self.arch in PENALISED)
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -57,6 +81,7 @@ class Measurement:
     fvu: float | None
     stages: dict[str, float] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
+    l0: float | None = None
 
 
 @dataclass(frozen=True)

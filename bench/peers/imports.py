@@ -63,6 +63,21 @@ def import_sparsify(device: str) -> Any:
     return importlib.import_module("sparsify.sparse_coder")
 
 
+def saelens_training_classes(prefix: str) -> tuple[Any, Any]:
+    """Return the SAE and config classes whose names start so. Needs import_saelens first."""
+    name = prefix.lower()
+    module = importlib.import_module(f"sae_lens.saes.{name}_sae")
+    sae, config, training_sae, training_config = (
+        getattr(module, prefix + suffix)
+        for suffix in ("SAE", "SAEConfig", "TrainingSAE", "TrainingSAEConfig")
+    )
+    registry = importlib.import_module("sae_lens.registry")
+    if name not in registry.SAE_CLASS_REGISTRY:  # the skipped __init__ fills this
+        registry.register_sae_class(name, sae, config)
+        registry.register_sae_training_class(name, training_sae, training_config)
+    return training_sae, training_config
+
+
 def import_saelens() -> tuple[Any, Any]:
     """Return sae_lens.saes.topk_sae and sae_lens.training.sae_trainer."""
     sae_lens = _package_without_init("sae_lens")
@@ -76,10 +91,5 @@ def import_saelens() -> tuple[Any, Any]:
         transformer_lens.HookedRootModule = root_module.HookedRootModule
         topk = importlib.import_module("sae_lens.saes.topk_sae")
         training = importlib.import_module("sae_lens.training.sae_trainer")
-    registry = importlib.import_module("sae_lens.registry")
-    if "topk" not in registry.SAE_CLASS_REGISTRY:  # the skipped __init__ fills this
-        registry.register_sae_class("topk", topk.TopKSAE, topk.TopKSAEConfig)
-        registry.register_sae_training_class(
-            "topk", topk.TopKTrainingSAE, topk.TopKTrainingSAEConfig
-        )
+    saelens_training_classes("TopK")
     return topk, training

@@ -11,19 +11,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from peers.cases import OURS, Case, Failure, Measurement, Result
+from peers.cases import MOST_STEPS_TO_SPARSE, OURS, SPARSE_L0, Case, Failure, Measurement, Result
 
 # These pin OpenBLAS to slower kernels than the machine has.
 UNSET_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
-def _environment() -> dict[str, str]:
+def child_environment() -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in UNSET_VARIABLES}
     paths = [str(Path(__file__).resolve().parents[1]), environment.get("PYTHONPATH")]
     return environment | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
-def _exit_failure(status: int, errors: str) -> Failure:
+def exit_failure(status: int, errors: str) -> Failure:
     if status == -signal.SIGKILL:
         return Failure("killed, most likely for lack of memory")
     if status < 0:
@@ -40,7 +40,7 @@ def run_bench_step(program: Path, arguments: Sequence[str], timeout: float) -> s
     try:
         done = subprocess.run(
             [program.resolve(), *arguments],
-            env=_environment(),
+            env=child_environment(),
             capture_output=True,
             text=True,
             timeout=timeout,
@@ -48,18 +48,25 @@ def run_bench_step(program: Path, arguments: Sequence[str], timeout: float) -> s
         )
     except subprocess.TimeoutExpired:
         return _timeout_failure(timeout)
-    return _exit_failure(done.returncode, done.stderr) if done.returncode else done.stdout
+    return exit_failure(done.returncode, done.stderr) if done.returncode else done.stdout
 
 
 def time_ours(program: Path, case: Case, timeout: float) -> Result:
     arguments = ["--shape", case.shape_name, "--device", case.device, "--precision", case.precision]
-    arguments += ["--dead", str(case.dead_share), "--data", case.data]
+    arguments += ["--dead", str(case.dead_share), "--data", case.data, "--arch", case.arch]
+    for name, value in case.settings.items():
+        arguments += ["--set", f"{name}={value}"]
+    if case.codes == "sparse":
+        until_l0 = 0.9 * SPARSE_L0  # L0 wavers, and must stay below while it is timed
+        arguments += ["--warmup", str(MOST_STEPS_TO_SPARSE), "--until-l0", str(until_l0)]
     output = run_bench_step(program, [*arguments, "--threads", str(case.threads)], timeout)
     if isinstance(output, Failure):
         return Result(OURS, case, output)
     try:
         line = json.loads(output)
-        figures = Measurement(line["ms_per_step"], line["peak_bytes"], line["fvu"], line["stages"])
+        figures = Measurement(
+            line["ms_per_step"], line["peak_bytes"], line["fvu"], line["stages"], l0=line.get("l0")
+        )
     except (ValueError, KeyError, TypeError):
         return Result(OURS, case, Failure(f"not the JSON line expected: {output.strip()[:80]!r}"))
     return Result(OURS, case, figures)
@@ -73,7 +80,7 @@ def _run_worker(peer: str, cases: Sequence[Case], timeout: float, log: bool) -> 
         # Unbuffered, or select could wait for a line that has already been read.
         subprocess.Popen(
             command,
-            env=_environment(),
+            env=child_environment(),
             stdout=subprocess.PIPE,
             stderr=None if log else errors,
             bufsize=0,
@@ -91,7 +98,7 @@ def _run_worker(peer: str, cases: Sequence[Case], timeout: float, log: bool) -> 
                 else:
                     status = worker.wait()
                     errors.seek(0)
-                    outcome = _exit_failure(status, errors.read())
+                    outcome = exit_failure(status, errors.read())
                 yield Result(peer, case, outcome)
                 if isinstance(outcome, Failure):
                     return

@@ -2,16 +2,28 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
-from peers.cases import OURS, Failure, Measurement, Result
+from peers.cases import DENSE_SHARE, OURS, SPARSE_L0, Case, Failure, Measurement, Result
 
-COLUMNS = "  {:<10}{:<10}{:>10}{:>11}{:>10}{:>8}"
+COLUMNS = "  {:<10}{:<10}{:>10}{:>11}{:>10}{:>8}{:>9}"
 
 
-def title(result: Result) -> str:
-    case = result.case
-    return case.shape_name + (f", {case.dead_share * 100:g}% dead" if case.dead_share else "")
+def title(case: Case) -> str:
+    parts = [
+        case.shape_name,
+        case.arch if case.arch != "topk" else "",
+        f"{case.codes} codes" if case.codes else "",
+        f"{case.dead_share * 100:g}% dead" if case.dead_share else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _codes_warning(case: Case, l0: float | None) -> str:
+    if l0 is None or not case.codes:
+        return ""
+    as_meant = l0 > DENSE_SHARE * case.shape.latents if case.codes == "dense" else l0 < SPARSE_L0
+    return "" if as_meant else f"  not {case.codes}"
 
 
 def _rows(results: Sequence[Result]) -> Iterator[str]:
@@ -20,7 +32,7 @@ def _rows(results: Sequence[Result]) -> Iterator[str]:
         for result in results
         if result.trainer == OURS and isinstance(result.outcome, Measurement)
     }
-    yield COLUMNS.format("trainer", "precision", "ms a step", "times ours", "peak GiB", "FVU")
+    yield COLUMNS.format("trainer", "precision", "ms a step", "times ours", "peak GiB", "FVU", "L0")
     for result in results:
         outcome, precision = result.outcome, result.case.precision
         if isinstance(outcome, Failure):
@@ -33,7 +45,8 @@ def _rows(results: Sequence[Result]) -> Iterator[str]:
             f"{outcome.ms_per_step / ours[precision]:.2f}" if precision in ours else "-",
             f"{outcome.peak_bytes / 2**30:.2f}",
             "-" if outcome.fvu is None else f"{outcome.fvu:.4f}",
-        )
+            "-" if outcome.l0 is None else f"{outcome.l0:.1f}",
+        ) + _codes_warning(result.case, outcome.l0)
 
 
 def _summary(results: Sequence[Result]) -> Iterator[str]:
@@ -56,12 +69,30 @@ def _summary(results: Sequence[Result]) -> Iterator[str]:
             yield f"{name}, ms by stage: {stages}"
 
 
+def _against_ourselves(case: Case, results: Sequence[Result]) -> Iterator[str]:
+    """Other architectures against our TopK, and the odd shape against the round one."""
+    ours = {
+        (title(result.case), result.case.precision): result.outcome.ms_per_step
+        for result in results
+        if result.trainer == OURS and isinstance(result.outcome, Measurement)
+    }
+    baselines = {}
+    if case.arch != "topk":
+        baselines["TopK"] = replace(case, arch="topk", codes="")
+    if case.shape_name == "odd":
+        baselines["round"] = replace(case, shape_name="round")
+    for (measured, precision), ms in ours.items():
+        for name, baseline in baselines.items():
+            if measured == title(case) and (other := ours.get((title(baseline), precision))):
+                yield f"  {OURS} in {precision}: {ms / other:.2f} times the time of its {name} step"
+
+
 def tables(results: Sequence[Result]) -> str:
-    """One table for each shape and dead share, then the versions that were measured."""
+    """One table for each shape, architecture and dead share, then the versions measured."""
     groups: dict[str, list[Result]] = {}
     environment: dict[str, str] = {}
     for result in results:
-        groups.setdefault(title(result), []).append(result)
+        groups.setdefault(title(result.case), []).append(result)
         if isinstance(result.outcome, Measurement):
             environment |= result.outcome.environment
     lines = []
@@ -69,7 +100,8 @@ def tables(results: Sequence[Result]) -> str:
         case, shape = group[0].case, group[0].case.shape
         sizes = f"d {shape.width:,}, {shape.latents:,} latents, k {shape.k}, batch {shape.batch:,}"
         device = f"cpu, {case.threads} threads" if case.device == "cpu" else case.device
-        lines += [f"{name}: {sizes}; {device}", *_rows(group), *_summary(group), ""]
+        lines += [f"{name}: {sizes}; {device}", *_rows(group), *_summary(group)]
+        lines += [*_against_ourselves(case, results), ""]
     lines.append(", ".join(f"{name} {value}" for name, value in environment.items()))
     return "\n".join(lines).rstrip()
 
@@ -80,6 +112,8 @@ def to_json(results: Sequence[Result]) -> str:
             "trainer": result.trainer,
             "shape": result.case.shape_name,
             **asdict(result.case.shape),
+            "arch": result.case.arch,
+            "codes": result.case.codes,
             "dead": result.case.dead_share,
             "device": result.case.device,
             "precision": result.case.precision,

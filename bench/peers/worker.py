@@ -43,13 +43,13 @@ def _peak_bytes(device: str) -> int:
     return torch.cuda.max_memory_allocated() if device == "cuda" else _resident_bytes("VmHWM")
 
 
-def _seconds_when_idle(device: str) -> float:
+def seconds_when_idle(device: str) -> float:
     if device == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
-def _load_batches(case: Case) -> list[Tensor]:
+def load_batches(case: Case) -> list[Tensor]:
     rows, shape = torch.from_numpy(np.load(case.data)), case.shape
     if rows.ndim != 2 or rows.shape[1] != shape.width or len(rows) < 2 * shape.batch:
         raise ValueError(f"data of {list(rows.shape)} is not several batches of {shape}")
@@ -69,7 +69,7 @@ def measure(peer: ModuleType, case: Case) -> Measurement:
     peer.load(case.device)
     gc.collect()
     torch.cuda.empty_cache()
-    batches = _load_batches(case)
+    batches = load_batches(case)
     # Chosen latents stay dead whether they fire or not, so that every step does the same work.
     dead = (torch.randperm(case.shape.latents) < case.dead_latents).to(case.device)
 
@@ -79,11 +79,11 @@ def measure(peer: ModuleType, case: Case) -> Measurement:
     for index in range(warmup):
         step(batches[index % len(batches)])
     _reset_peak(case.device)  # compiling and tuning take memory that training does not
-    started = _seconds_when_idle(case.device)
+    started = seconds_when_idle(case.device)
     for index in range(warmup, warmup + timed):
         rows = batches[index % len(batches)]
         reconstruction = step(rows)
-    seconds = _seconds_when_idle(case.device) - started
+    seconds = seconds_when_idle(case.device) - started
     peak_bytes = _peak_bytes(case.device) - bytes_before
 
     fvu = float((rows - reconstruction).square().sum() / (rows - rows.mean(0)).square().sum())
@@ -92,6 +92,7 @@ def measure(peer: ModuleType, case: Case) -> Measurement:
         peak_bytes=peak_bytes,
         fvu=fvu if math.isfinite(fvu) else None,
         environment=_environment(peer, case.device),
+        l0=step.l0(rows) if case.codes else None,
     )
 
 

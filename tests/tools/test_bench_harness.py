@@ -33,7 +33,7 @@ def test_failures_are_reported_and_the_run_goes_on(tmp_path, monkeypatch):
     assert done.returncode == 1
     table = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert "saetape f32 failed: no f32 today" in table
-    assert "saetape bf16 2.50 1.00 0.50 0.2500" in table
+    assert "saetape bf16 2.50 1.00 0.50 0.2500 -" in table
     assert "saetape in bf16, ms by stage: adam 1.500" in table
     peers = [record for record in json.loads(results.read_text()) if record["trainer"] != "saetape"]
     assert [record["precision"] for record in peers] == ["f32", "bf16"]
