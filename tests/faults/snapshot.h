@@ -27,9 +27,11 @@ extern snapshot no_files;
 void take_snapshot(snapshot *files);
 /* Makes the folder hold just these files. */
 void restore_snapshot(const snapshot *files);
-/* Of the files' names and contents, apart from the speeds in the metrics. */
+/* Of the files' names and contents, apart from the speeds in the metrics. Checkpoints before the
+   newest are only counted, since a run whose data breaks off saves one out of turn. */
 uint32_t checksum_of(const snapshot *files);
-/* Expects that every file is whole, and that none is left hidden or set aside. */
+/* Expects that every file is whole, and that none is set aside, or left hidden if it could have
+   been removed. */
 void expect_whole_files(const snapshot *files);
 
 #endif

@@ -135,6 +135,10 @@ const char *last_committed_checkpoint(void) {
     return trial.checkpoint;
 }
 
+bool keeps_failing(const char *function) {
+    return trial.lasting && strcmp(trial.failed_function, function) == 0;
+}
+
 bool names_the_cause(const char *message) {
     const char *own_words = trial.cause == ENOMEM   ? "out of memory"
                             : trial.cause == ENOSPC ? "the disk is full"

@@ -26,6 +26,8 @@ void recover(void);
 /* Also asserts that no block and no file descriptor has leaked. */
 void disarm(void);
 
+/* True if every call to this function fails, from some call on. */
+bool keeps_failing(const char *function);
 /* True if a message has the cause of this trial's fault. */
 bool names_the_cause(const char *message);
 /* Fails the test, and says which call failed and where. Check's own assertions are far slower. */
