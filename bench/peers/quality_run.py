@@ -77,6 +77,9 @@ def train_saelens(
     if coefficient is not None:
         norm = "l0" if setting.architecture == "jumprelu" else "l1"
         sparsity = {f"{norm}_coefficient": coefficient, f"{norm}_warm_up_steps": warmup}
+    if options.same_schedule and setting.architecture == "batchtopk":
+        # Its average starts at 0, and at its own rate would still be too low after a short run.
+        sparsity["topk_threshold_lr"] = max(10 / (options.steps + 10), 0.01)
     prefix = CLASS_PREFIX[setting.architecture]
     sae_config = saelens_class(prefix, "TrainingSAEConfig")(
         d_in=rows.shape[1],
@@ -91,6 +94,7 @@ def train_saelens(
         lr=setting.lr,
         lr_end=setting.lr,  # required, and unused by the default scheduler
         device=options.device,
+        autocast=setting.precision == "bf16",
         feature_sampling_window=options.steps + 1,  # a full window calls wandb
     )
     if options.same_schedule:

@@ -11,7 +11,7 @@ FIRST_COEFFICIENT = {"jumprelu": 1.0, "gated": 2.0, "relu": 2.0}
 ASSUMED_SLOPE = {"jumprelu": -0.8, "gated": -1.7, "relu": -1.7}  # of log L0 on log coefficient
 LARGEST_STEP = math.log(4)
 OVERSHOOT = math.log(1.1)  # aiming past the target makes a bracket likely
-NEAR = math.log(1.03)
+NEAR = math.log(1.02)
 NARROW = math.log(2.5)
 
 
@@ -42,9 +42,22 @@ class Search:
 
     setting: Setting
     target: int
+    tries: int
+    guide: "Search | None" = None  # an earlier search, whose answer is this one's first guess
     runs: list[tuple[float | None, Scores]] = field(default_factory=list)
     error: str | None = None
-    finished: bool = False
+
+    @property
+    def finished(self) -> bool:
+        if self.error or len(self.runs) >= self.tries:
+            return True
+        return bool(self.runs) and self.is_settled()
+
+    def add(self, coefficient: float | None, result: Scores | str) -> None:
+        if isinstance(result, str):
+            self.error = result
+        else:
+            self.runs.append((coefficient, result))
 
     def miss(self, scores: Scores) -> float:
         return math.log(max(scores.l0, 1e-3) / self.target)
@@ -66,19 +79,24 @@ class Search:
     def is_near(self) -> bool:
         return any(abs(self.miss(scores)) < NEAR for _, scores in self.runs)
 
+    def secant_step(self, overshoot: float) -> float:
+        """The coefficient that the last two runs point to, on log scales."""
+        points = [(math.log(value), self.miss(scores)) for value, scores in self.runs if value]
+        (x, miss), *others = reversed(points)
+        slope = ASSUMED_SLOPE[self.setting.architecture]
+        if others and x != others[0][0]:
+            slope = min((miss - others[0][1]) / (x - others[0][0]), -0.1)
+        step = -(miss + math.copysign(overshoot, miss)) / slope
+        return math.exp(x + max(-LARGEST_STEP, min(step, LARGEST_STEP)))
+
     def next_coefficient(self) -> float | None:
-        """A secant step on log L0 against the log of the coefficient."""
         if not self.setting.needs_coefficient:
             return None
-        points = [(math.log(value), self.miss(scores)) for value, scores in self.runs if value]
-        if not points:
-            return FIRST_COEFFICIENT[self.setting.architecture]
-        x, miss = points[-1]
-        slope = ASSUMED_SLOPE[self.setting.architecture]
-        if len(points) > 1 and x != points[-2][0]:
-            slope = min((miss - points[-2][1]) / (x - points[-2][0]), -0.1)
-        step = -(miss + math.copysign(OVERSHOOT, miss)) / slope
-        return math.exp(x + max(-LARGEST_STEP, min(step, LARGEST_STEP)))
+        if self.runs:
+            return self.secant_step(OVERSHOOT)
+        if self.guide and self.guide.runs:
+            return self.guide.secant_step(0)
+        return FIRST_COEFFICIENT[self.setting.architecture]
 
     def at_target(self) -> Scores:
         """Log FVU interpolated against log L0, or the nearest run if there is no bracket."""
