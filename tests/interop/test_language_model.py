@@ -14,6 +14,7 @@ from sae_lens.training.activation_scaler import ActivationScaler
 from safetensors.torch import load_file
 
 import ours
+import splice
 from harvest.cli import main as write_activations
 
 CONTEXTS, CONTEXT = 8, 32
@@ -61,3 +62,9 @@ def test_saelens_evaluates_our_folder_as_it_stands(tmp_path):
     assert quality["cossim"] == pytest.approx(figures["cosine"], abs=1e-3)
     assert theirs["sparsity"]["l0"] == pytest.approx(figures["l0"], rel=0.01)
     assert theirs["model_performance_preservation"]["ce_loss_score"] > 0.8
+
+    losses = splice.measure(folder, text, CONTEXTS)
+    names = {"own rows": "without_sae", "reconstruction": "with_sae", "zeros": "with_ablation"}
+    for name, their_name in names.items():
+        expected = theirs["model_performance_preservation"][f"ce_loss_{their_name}"]
+        assert float(losses[name].mean()) == pytest.approx(expected, rel=1e-3)
