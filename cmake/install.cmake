@@ -45,3 +45,9 @@ set(manual_folder ${CMAKE_INSTALL_DATAROOTDIR}/doc/saetape)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/README.md
         DESTINATION ${manual_folder})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${manual_folder})
+# The manual links to these.
+install(FILES ${PROJECT_SOURCE_DIR}/examples/minimal_sae.c ${PROJECT_SOURCE_DIR}/examples/custom_sae.c
+        DESTINATION ${manual_folder}/examples)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/examples/custom_op DESTINATION ${manual_folder}/examples)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/tools DESTINATION ${manual_folder} USE_SOURCE_PERMISSIONS
+        PATTERN __pycache__ EXCLUDE)

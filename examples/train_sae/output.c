@@ -1,5 +1,6 @@
 #include "output.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -60,4 +61,8 @@ void print_evaluation(saet_ctx *c, const saet_evaluation *result, bool as_json) 
     printf("cosine         %.6g\n", result->cosine);
     printf("dead_fraction  %.6g\n", result->dead_fraction);
     printf("rows           %" PRId64 "\n", result->rows);
+    /* Now, or in a log of both streams the table would come after later messages. */
+    if (fflush(stdout) != 0 || ferror(stdout))
+        saet_fail(c, SAET_ERROR_IO, "cannot write the result: %s", strerror(errno));
+    clearerr(stdout);
 }

@@ -33,6 +33,7 @@ struct saet_arch {
     void (*start)(saet_ctx *c, saet_sae *sae, saet_rng *rng);
     /* Inference. A row's code must not depend on the other rows. */
     saet_codes (*encode)(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows);
+    /* A predicted stream's reconstruction. */
     saet_tensor (*decode)(saet_ctx *c, const saet_sae *sae, saet_codes codes,
                           const saet_tensor *rows, int stream);
     /* Training. It calls saet_trainer_count_firing once, and may assign to state buffers. */
@@ -43,7 +44,7 @@ struct saet_arch {
     const char *saved_as;
     int variant; /* any number, by which functions that serve several descriptors tell them apart */
     /* Or NULL: changes what saet_trainer_defaults gives, where the usual values do not suit. */
-    void (*adjust_training)(saet_trainer_options *options);
+    void (*adjust_training)(saet_ctx *c, const saet_sae *sae, saet_trainer_options *options);
     bool shardable; /* its functions work on a shard of the latents. If not, ranks refuse it */
 };
 
@@ -61,7 +62,8 @@ enum {
 typedef struct {
     size_t size;
     /* The tensor turns values in the units `from` into the units `to`, so saving multiplies it by
-       scale(from) / scale(to). Left at 0 they suit the weights of a model with one stream. */
+       scale(from) / scale(to). Left at 0 they suit the matrices of a model with one stream.
+       A vector or a scalar must state them: both are SAET_NO_UNITS for a pure number. */
     int from, to;
     bool saved_transposed;            /* the file holds this matrix's transpose */
     const saet_optim_settings *optim; /* a parameter's; NULL: saet_optim_defaults */

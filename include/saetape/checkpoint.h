@@ -54,7 +54,7 @@ SAET_API void saet_track_tensor(saet_ctx *c, saet_checkpoints *checkpoints, cons
 /* The same for this rank's share of a first axis, as saet_shard_of gives it. */
 SAET_API void saet_track_shard(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                                saet_tensor t);
-/* An optimiser with the parameters that it has now, but not their gradients. */
+/* An optimiser and its parameters, but not their gradients. None may be added later. */
 SAET_API void saet_track_optim(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                                saet_optim *optim);
 /* A trainer that has taken no step, with its model and its metrics. `trainer_ctx` is NULL unless

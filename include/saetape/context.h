@@ -111,7 +111,7 @@ typedef enum {
     SAET_MEMORY_PEAK = 2,        /* the most bytes ever held */
     SAET_MEMORY_AVAILABLE = 3,   /* bytes that the system could still give */
     SAET_MEMORY_ALLOCATIONS = 4, /* times that memory was taken from the system */
-    SAET_STREAM_DRAINS = 5       /* times that the host waited for all of the device's work */
+    SAET_DEVICE_DRAINS = 5       /* times that the host waited for all of the device's work */
 } saet_counter;
 /* One of a device's counters. */
 SAET_API int64_t saet_device_counter(saet_ctx *c, saet_device device, saet_counter counter);

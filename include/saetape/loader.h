@@ -74,6 +74,8 @@ SAET_API saet_tensor saet_loader_held_out_numbers(saet_ctx *c, const saet_loader
 
 /* The rows in one epoch, before outliers are dropped; -1 for a pipe. */
 SAET_API int64_t saet_loader_rows(saet_ctx *c, const saet_loader *loader);
+/* True if its batches never end, as with files and `epochs` of 0. */
+SAET_API bool saet_loader_is_endless(saet_ctx *c, const saet_loader *loader);
 /* The number of held-out rows. */
 SAET_API int64_t saet_loader_held_out_rows(saet_ctx *c, const saet_loader *loader);
 /* A stream's width. */

@@ -6,7 +6,8 @@
 
 #define SAET_MAX_OUTPUTS 8
 
-#define SAET_DTYPE_BIT(dtype) (1U << (dtype))
+/* Sets of dtypes. The low bits are unused, so that a dtype in place of a set is noticed. */
+#define SAET_DTYPE_BIT(dtype) (0x100U << (dtype))
 #define SAET_F32_F64 (SAET_DTYPE_BIT(SAET_F32) | SAET_DTYPE_BIT(SAET_F64))
 #define SAET_FLOATS (SAET_F32_F64 | SAET_DTYPE_BIT(SAET_BF16) | SAET_DTYPE_BIT(SAET_F16))
 #define SAET_INTEGERS (SAET_DTYPE_BIT(SAET_I32) | SAET_DTYPE_BIT(SAET_I64))

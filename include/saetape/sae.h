@@ -67,6 +67,8 @@ SAET_API int64_t saet_sae_latents(saet_ctx *c, const saet_sae *sae);
 SAET_API saet_shard saet_sae_shard(saet_ctx *c, const saet_sae *sae);
 /* A stream's width. */
 SAET_API int64_t saet_sae_width(saet_ctx *c, const saet_sae *sae, int stream);
+/* What raw activations of a stream must be multiplied by, to be in the model's units. */
+SAET_API double saet_sae_scale(saet_ctx *c, const saet_sae *sae, int stream);
 /* A setting's value. */
 SAET_API double saet_sae_setting(saet_ctx *c, const saet_sae *sae, const char *name);
 /* A parameter or state buffer, such as "W_dec", to read or assign. The model owns it. "W_enc" is

@@ -61,6 +61,9 @@ static void check_range(saet_ctx *c, const char *name, double value, double belo
 }
 
 static void check_settings(saet_ctx *c, const saet_optim_settings *s) {
+    if (s->beta1 == 0 && s->beta2 == 0 && s->eps == 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "optimiser: the settings began as zeros; start from saet_optim_defaults()");
     check_range(c, "lr_scale", s->lr_scale, INFINITY);
     check_range(c, "beta1", s->beta1, 1);
     check_range(c, "beta2", s->beta2, 1);

@@ -37,7 +37,8 @@ const saet_arch *saet_arch_find(saet_ctx *c, const char *name) {
         size_t used = strlen(names);
         (void)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", (*arch)->name);
     }
-    saet_fail(c, SAET_ERROR_ARGUMENT, "the architecture \"%s\" is not one of these: %s",
+    saet_fail(c, SAET_ERROR_ARGUMENT,
+              "the architecture \"%s\" is not one of these: %s. Another needs its own saet_arch",
               name ? name : "", names);
     return NULL;
 }

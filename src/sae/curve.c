@@ -64,7 +64,8 @@ static void start(saet_ctx *c, saet_sae *sae, saet_rng *rng) {
     saet_assign(c, b, saet_reshape(c, saet_normalize_rows(c, saet_reshape(c, drawn, flat)), shape));
 }
 
-static void adjust_training(saet_trainer_options *options) {
+static void adjust_training(saet_ctx *c, const saet_sae *sae, saet_trainer_options *options) {
+    (void)c, (void)sae;
     options->lr = 0.05;
     options->warmup = 0;
     options->decay = 0.5;

@@ -23,6 +23,6 @@ void saet_trainer_defaults(saet_ctx *c, const saet_sae *sae, int64_t steps, int6
         .dead_after = (int64_t)clamp(length * (double)batch / 10, 1, 1e7),
         .report_every = (int64_t)clamp(length / 100, 1, 100),
     };
-    if (sae->arch.adjust_training) sae->arch.adjust_training(&defaults);
+    if (sae->arch.adjust_training) sae->arch.adjust_training(c, sae, &defaults);
     saet_sae_write_struct(c, "the trainer's options", options, &defaults, sizeof defaults);
 }

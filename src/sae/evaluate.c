@@ -161,6 +161,10 @@ void saet_sae_evaluate(saet_ctx *c, const saet_sae *sae, const saet_evaluate_opt
     if (!run.options.loader == !run.options.rows)
         saet_fail(c, SAET_ERROR_ARGUMENT, "an evaluation needs either a loader or rows");
     if (!run.options.loader_ctx) run.options.loader_ctx = c;
+    if (run.options.loader && !run.options.held_out &&
+        saet_loader_is_endless(run.options.loader_ctx, run.options.loader))
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "an evaluation of this loader would never end: set its .epochs, or .held_out");
     if (run.options.rows) saet_sae_check_rows(c, sae, run.options.rows);
     if (!saet_sae_check(c, sae)) return;
 

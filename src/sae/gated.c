@@ -14,7 +14,7 @@ static void declare(saet_ctx *c, saet_sae *sae) {
     saet_dictionary_add_bias(c, sae, "b_gate");
     saet_dictionary_add_bias(c, sae, "b_mag");
     saet_sae_add_param(c, sae, "r_mag", SAET_SHAPE(saet_sae_latents(c, sae)),
-                       SAET_WEIGHT(.per_latent = true));
+                       SAET_WEIGHT(.from = SAET_NO_UNITS, .to = SAET_NO_UNITS, .per_latent = true));
 }
 
 /* ReLU(p). Everything else is 0 where this is, so only its entries are worked on. */

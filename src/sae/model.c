@@ -32,11 +32,27 @@ void saet_sae_free(saet_ctx *c, saet_sae *sae) {
     saet_object_free(c, &model_type, sae);
 }
 
+/* Settings are saved beside these keys of cfg.json. */
+static void check_setting_name(saet_ctx *c, const char *name) {
+    static const char *const taken[] = {"architecture", "d_out",    "d_sae",
+                                        "dtype",        "metadata", "normalize_activations"};
+    bool is_taken = strcmp(name, "d_in") == 0 || strncmp(name, "d_in_", 5) == 0;
+    for (size_t i = 0; i < sizeof taken / sizeof *taken; i++)
+        is_taken |= strcmp(name, taken[i]) == 0;
+    if (is_taken)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "no setting can be called \"%s\": cfg.json has that key",
+                  name);
+}
+
 static bool check_arch(saet_ctx *c, const saet_arch *arch) {
+    for (const saet_setting *setting = arch->settings; setting && setting->name; setting++)
+        check_setting_name(c, setting->name);
     if (!arch->name || !arch->declare || !arch->start || !arch->encode || !arch->decode ||
         !arch->loss)
         saet_fail(c, SAET_ERROR_ARGUMENT,
                   "an architecture needs a name, declare, start, encode, decode and loss");
+    else if (arch->streams < 1)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "%s has no streams: an autoencoder has 1", arch->name);
     else if (arch->first_target < 0 || arch->first_target >= arch->streams)
         saet_fail(c, SAET_ERROR_ARGUMENT, "%s has %d streams, so its first target cannot be %d",
                   arch->name, arch->streams, arch->first_target);
@@ -112,6 +128,11 @@ int64_t saet_sae_width(saet_ctx *c, const saet_sae *sae, int stream) {
     return found ? found->width : 0;
 }
 
+double saet_sae_scale(saet_ctx *c, const saet_sae *sae, int stream) {
+    const sae_stream *found = saet_sae_stream(c, sae, stream);
+    return found ? found->scale : 0;
+}
+
 double saet_sae_setting(saet_ctx *c, const saet_sae *sae, const char *name) {
     if (!saet_sae_check(c, sae)) return 0;
     for (const saet_setting *setting = sae->settings; name && setting->name; setting++)
@@ -128,6 +149,9 @@ static int64_t check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor *r
         saet_fail(c, SAET_ERROR_ARGUMENT, "a null pointer was given for the rows");
         return 0;
     }
+    if (saet_is_none(rows[0]))
+        saet_fail(c, SAET_ERROR_HANDLE,
+                  "the rows are the null tensor, as a loader gives at its end");
     int64_t count = saet_dim(c, rows[0], 0);
     for (int i = 0; i < sae->arch.streams; i++) {
         bool only_predicted = sae->arch.first_target > 0 && i >= sae->arch.first_target;

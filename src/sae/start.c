@@ -123,7 +123,9 @@ saet_sae *saet_sae_new(saet_ctx *c, const saet_sae_options *options) {
 static const sae_stream *described_stream(saet_ctx *c, const saet_sae *sae, int stream) {
     const sae_stream *found = saet_sae_stream(c, sae, stream);
     if (!found || !saet_is_none(found->mean)) return found;
-    saet_fail(c, SAET_ERROR_STATE, "a loaded model has no statistics of its data to train with");
+    saet_fail(c, SAET_ERROR_STATE,
+              "a loaded model has no statistics of its data to train with: give its path to "
+              "saet_sae_new as .init");
     return NULL;
 }
 

@@ -96,6 +96,9 @@ void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *ro
     saet_loss loss = trainer->sae->arch.loss(c, trainer->sae, trainer, rows);
     trainer->stepping = false;
     saet_firing_end_step(c, trainer);
+    if (saet_is_none(loss.total) || saet_is_none(loss.fvu))
+        saet_fail(c, SAET_ERROR_HANDLE, "the loss of %s must give both its total and its fvu",
+                  trainer->sae->arch.name);
 
     double lr =
         options->lr * saet_schedule(trainer->step, options->steps, options->warmup, options->decay);

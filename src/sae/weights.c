@@ -16,6 +16,8 @@ const sae_weight *saet_sae_find_weight(const saet_sae *sae, const char *name) {
 saet_tensor saet_sae_tensor(saet_ctx *c, const saet_sae *sae, const char *name) {
     if (!saet_sae_check(c, sae)) return SAET_NONE;
     const sae_weight *weight = saet_sae_find_weight(sae, name);
+    if (sae->declaring)
+        saet_fail(c, SAET_ERROR_STATE, "tensors are made after declare: give them values in start");
     if (weight) return weight->tensor;
     saet_fail(c, SAET_ERROR_ARGUMENT, "%s has no tensor \"%s\"", sae->arch.name, name ? name : "");
     return SAET_NONE;
@@ -39,6 +41,10 @@ static const char *objection(const saet_sae *sae, const char *name, const sae_we
     if (saet_sae_find_weight(sae, name)) return "it has a tensor of that name";
     if (weight->shape.rank < 0 || weight->shape.rank > SAET_MAX_RANK) return "its rank is invalid";
     if (weight->saved_transposed && weight->shape.rank != 2) return "only a matrix is transposed";
+    /* A bias that was taken for a weight would be saved wrong, with no sign of it. */
+    if (weight->shape.rank < 2 && weight->from == 0 && weight->to == 0 && !weight->training_only)
+        return "state its units: .from = SAET_NO_UNITS for a bias or a threshold, and .to as well "
+               "for a pure number";
     if (weight->per_latent && (weight->shape.rank == 0 || weight->shape.dims[0] != sae->latents))
         return "its first axis is not the latents";
     if (!units_fit(sae, weight->shape, weight->from) || !units_fit(sae, weight->shape, weight->to))

@@ -66,8 +66,10 @@ static tensor *memory_for_gradient(saet_call *node, int index) {
 }
 
 static void run_backward_kernel(saet_call *node, saet_op_fn kernel) {
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = 0; i < node->input_count; i++) {
         if (saet_needs_grad(node, i)) node->inputs[i].grad = memory_for_gradient(node, i);
+        saet_poison(node->c, node->inputs[i].grad);
+    }
     if (!failed(node->c)) node->device->interface->run(node->c, node->device, kernel, node);
     saet_collect_fault(node->c, SAET_CPU);
     for (int i = 0; i < node->input_count; i++) {

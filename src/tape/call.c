@@ -1,6 +1,8 @@
 /* What an op's functions can ask of their call: inputs, outputs and scratch memory. */
 #include "tape/tape.h"
 
+#include <math.h>
+
 static const operand *input_at(const saet_call *call, int index) {
     static const operand absent;
     return call && index >= 0 && index < call->input_count ? &call->inputs[index] : &absent;
@@ -34,6 +36,10 @@ saet_array saet_output(const saet_call *call, int index) {
     return array_of(output_at(call, index)->used);
 }
 saet_array saet_input_grad(const saet_call *call, int index) {
+    if (call && saet_needs_grad(call, index) && call->in_backward && !input_at(call, index)->grad)
+        saet_fail(call->c, SAET_ERROR_STATE,
+                  "saet_input_grad is for a backward kernel, in .cpu or .cuda; the op's own "
+                  ".backward calls saet_add_grad");
     return array_of(input_at(call, index)->grad);
 }
 saet_array saet_output_grad(const saet_call *call, int index) {
@@ -99,12 +105,18 @@ static void add_output(saet_call *call, tensor *t, bool may_have_gradient) {
                   .has_gradient = may_have_gradient && is_float(t->array.dtype)};
 }
 
+void saet_poison(saet_ctx *c, tensor *t) {
+    if (t && is_float(t->array.dtype) && (c->tape->trap_nans || c->tape->in_gradcheck))
+        saet_tensor_fill(c, t, NAN);
+}
+
 static void declare(saet_call *call, saet_shape shape, saet_dtype dtype, bool may_have_gradient) {
     if (!can_declare(call) || !saet_check_shape(call->c, shape)) return;
     saet_array wanted = saet_array_over(NULL, shape, dtype, call->device->tag);
     tensor *t = call->destinations[call->output_count]
                     ? use_destination(call, &wanted)
                     : saet_tensor_new(call->c, shape, dtype, wanted.device);
+    if (may_have_gradient && !call->caller) saet_poison(call->c, t);
     add_output(call, t, may_have_gradient);
     call->needs_forward = true;
 }

@@ -153,11 +153,14 @@ static saet_shape position_of(saet_shape shape, int64_t index) {
 }
 
 /* All elements if they are few. Otherwise one from each equal stretch, and every second time one
-   whose gradient is not zero, so that a sparse gradient is put to the test too. */
+   whose gradient is not zero, so that a sparse gradient is put to the test too. A NaN comes first.
+ */
 static int64_t pick_element(check *k, const saet_array *gradient, int64_t probe, int64_t probes) {
     int64_t first = probe * gradient->count / probes,
             length = (probe + 1) * gradient->count / probes - first;
     int64_t start = (int64_t)saet_rng_below(&k->rng, (uint64_t)length);
+    for (int64_t i = first; i < first + length; i++)
+        if (isnan(((const double *)gradient->data)[i])) return i;
     for (int64_t i = 0; probe % 2 == 1 && i < length; i++)
         if (((const double *)gradient->data)[first + (start + i) % length] != 0)
             return first + (start + i) % length;
@@ -186,8 +189,9 @@ static void check_input(check *k, int input) {
         if (!(error <= k->options.tolerance))
             saet_fail(
                 c, SAET_ERROR_GRADIENT,
-                "gradcheck: input %d, element %s: backward gives %.9g, but differences give %.9g",
-                input, saet_shape_text(position_of(gradient.shape, index)).text, taped, d.slope);
+                "gradcheck: input %d, element %s: backward gives %.9g, but differences give %.9g%s",
+                input, saet_shape_text(position_of(gradient.shape, index)).text, taped, d.slope,
+                isnan(taped) ? "; a kernel must overwrite every element" : "");
     }
     k->result.skipped += skipped;
     if (2 * skipped > probes)
@@ -241,7 +245,9 @@ saet_gradcheck_result saet_gradcheck(saet_ctx *c, saet_function function, void *
     tp->no_grad_depth = 0;
     saet_scope scope = saet_scope_begin(c);
     copy_inputs(&k, inputs, input_count);
+    tp->in_gradcheck = true;
     if (!failed(c)) run_tape(&k);
+    tp->in_gradcheck = false;
     for (int i = 0; i < input_count; i++)
         if (k.varies[i]) check_input(&k, i);
     if (k.result.checked == 0)

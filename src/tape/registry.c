@@ -18,6 +18,11 @@ static bool is_valid(saet_ctx *c, const saet_op *op) {
         return false;
     }
     if (!op->shape) saet_fail(c, SAET_ERROR_ARGUMENT, "op %s has no shape rule", op->name);
+    if ((op->cpu.dtypes | op->cuda.dtypes) & (SAET_DTYPE_BIT(0) - 1))
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "op %s has a dtype for its dtypes, where SAET_DTYPE_BIT(dtype) or a set such as "
+                  "SAET_F32_F64 belongs",
+                  op->name);
     if ((op->cpu.forward && !op->cpu.dtypes) || (op->cuda.forward && !op->cuda.dtypes))
         saet_fail(c, SAET_ERROR_ARGUMENT, "op %s has a kernel that takes no dtype: set its dtypes",
                   op->name);

@@ -57,7 +57,7 @@ struct tape {
     int no_grad_depth;
     uint64_t backward_passes;
     uint64_t constant_before; /* tensors of earlier generations need no gradient: see gradcheck */
-    bool trap_nans;
+    bool trap_nans, in_gradcheck;
     struct profile *profile; /* NULL unless it is on */
 };
 
@@ -80,6 +80,8 @@ void saet_apply_all(saet_ctx *c, const saet_op *op, const saet_tensor *inputs, i
 void saet_call_free(saet_call *call);
 /* Forgets the nodes from `first` on. */
 void saet_drop_nodes(saet_ctx *c, int64_t first);
+/* While mistakes are sought, fills memory with NaNs, to show what a kernel leaves unwritten. */
+void saet_poison(saet_ctx *c, tensor *t);
 /* If NaNs are trapped, fails when `t` holds one. */
 void saet_trap_nan(saet_ctx *c, tensor *t, const char *label);
 

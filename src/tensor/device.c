@@ -106,7 +106,7 @@ int64_t saet_device_counter(saet_ctx *c, saet_device device_tag, saet_counter co
     case SAET_MEMORY_AVAILABLE: return d->interface->available_bytes(d);
     case SAET_MEMORY_ALLOCATIONS:
         return memory.allocations + (d->pinned ? saet_pool_counters(d->pinned).allocations : 0);
-    case SAET_STREAM_DRAINS: return d->drains;
+    case SAET_DEVICE_DRAINS: return d->drains;
     }
     saet_fail(c, SAET_ERROR_ARGUMENT, "%d is not a counter", (int)counter);
     return 0;

@@ -37,12 +37,12 @@ DEVICE_TEST(batches_that_are_read_late_hold_their_own_rows) {
     /* Slow work on the device's stream keeps each batch queued while the next windows are read. */
     saet_tensor busy = saet_empty(c, SAET_SHAPE(dev == SAET_CPU ? 1 : 1 << 28), SAET_F32, dev);
     saet_tensor batches[BATCHES];
-    int64_t drains = saet_device_counter(c, dev, SAET_STREAM_DRAINS);
+    int64_t drains = saet_device_counter(c, dev, SAET_DEVICE_DRAINS);
     for (int i = 0; i < BATCHES; i++) {
         saet_fill(c, busy, i);
         batches[i] = saet_loader_next(c, loader);
     }
-    ck_assert_int_eq(saet_device_counter(c, dev, SAET_STREAM_DRAINS), drains);
+    ck_assert_int_eq(saet_device_counter(c, dev, SAET_DEVICE_DRAINS), drains);
     for (int64_t i = 0; i < BATCHES; i++)
         assert_ascending(numbers_in(batches[i]), i * BATCH, BATCH);
 }

@@ -116,10 +116,10 @@ DEVICE_LOOP_TEST(each_model_learns_planted_features, 2 * COUNT_OF(losses)) {
 DEVICE_LOOP_TEST(a_steady_step_takes_no_memory_and_never_drains_the_stream, 2 * COUNT_OF(losses)) {
     model m = new_model(c, _i / 2, (saet_precision)(_i % 2));
     train(&m, 3);
-    int64_t allocations = counter(SAET_MEMORY_ALLOCATIONS), drains = counter(SAET_STREAM_DRAINS),
+    int64_t allocations = counter(SAET_MEMORY_ALLOCATIONS), drains = counter(SAET_DEVICE_DRAINS),
             in_use = counter(SAET_MEMORY_IN_USE);
     train(&m, 3 * BATCHES);
-    ck_assert_int_eq(counter(SAET_STREAM_DRAINS), drains);
+    ck_assert_int_eq(counter(SAET_DEVICE_DRAINS), drains);
     ck_assert_int_eq(counter(SAET_MEMORY_IN_USE), in_use);
     if (!getenv("SAETAPE_EXACT_MEMORY"))
         ck_assert_int_eq(counter(SAET_MEMORY_ALLOCATIONS), allocations);
@@ -177,3 +177,11 @@ DEVICE_LOOP_TEST(runs_repeat_bit_for_bit_alone_and_on_two_threads, 2) {
         ck_assert_mem_eq(together[i].decoder, alone[i].decoder, sizeof alone[i].decoder);
     }
 }
+
+TEST(settings_that_began_as_zeros_are_refused) {
+    saet_optim_add(c, saet_optim_new(c, SAET_SGD),
+                   saet_param(c, VALUES(SAET_F32, SAET_SHAPE(1), -1)),
+                   SAET_OPTIONS(saet_optim_settings, .lr_scale = 1, .momentum = 0.9));
+    ASSERT_ERROR(SAET_ERROR_ARGUMENT, "start from saet_optim_defaults");
+}
+END_TEST

@@ -10,7 +10,8 @@ static void declare(saet_ctx *ctx, saet_sae *sae) {
     saet_sae_add_param(ctx, sae, "W_dec", SAET_SHAPE(latents, d_out), SAET_WEIGHT(.to = 1));
     saet_sae_add_param(ctx, sae, "b_dec", SAET_SHAPE(d_out),
                        SAET_WEIGHT(.from = SAET_NO_UNITS, .to = 1));
-    saet_sae_add_state(ctx, sae, "steps", SAET_SCALAR, NULL);
+    saet_sae_add_state(ctx, sae, "steps", SAET_SCALAR,
+                       SAET_WEIGHT(.from = SAET_NO_UNITS, .to = SAET_NO_UNITS));
 }
 
 static void start(saet_ctx *ctx, saet_sae *sae, saet_rng *rng) {
@@ -91,6 +92,11 @@ DEVICE_TEST(streams_of_different_widths_and_scales_are_trained_saved_and_loaded)
     ck_assert_double_eq_tol(held_out_fvu(loaded, loader), fvu, 1e-5);
     ck_assert_double_eq(saet_sae_setting(c, loaded, "active"), 6);
     ck_assert_int_eq(saet_sae_width(c, loaded, 1), 3);
+    ck_assert_double_eq(saet_sae_scale(c, sae, 1), saet_loader_scale(c, loader, 1));
+    ck_assert_double_eq(saet_sae_scale(c, loaded, 1), 1);
+    saet_sae_evaluate(c, sae, SAET_EVALUATE(.loader = loader),
+                      &(saet_evaluation){.size = sizeof(saet_evaluation)});
+    ASSERT_ERROR(SAET_ERROR_ARGUMENT, "would never end");
     ASSERT_VALUES(saet_sae_tensor(c, loaded, "steps"), 0, STEPS);
 
     ck_assert_ptr_null(saet_sae_load(c, scratch_path("model"), saet_arch_find(c, "topk"), dev));
@@ -151,5 +157,29 @@ TEST(unknown_names_and_missing_settings_are_named) {
     ASSERT_ERROR(SAET_ERROR_INDEX, "no stream 2");
     saet_sae_add_state(c, sae, "late", SAET_SCALAR, NULL);
     ASSERT_ERROR(SAET_ERROR_ARGUMENT, "in the architecture's declare");
+}
+END_TEST
+
+static void declare_a_bare_bias(saet_ctx *ctx, saet_sae *sae) {
+    saet_sae_add_param(ctx, sae, "b", SAET_SHAPE(2), NULL);
+}
+
+static void declare_and_fill(saet_ctx *ctx, saet_sae *sae) {
+    declare(ctx, sae);
+    saet_fill(ctx, saet_sae_tensor(ctx, sae, "W_enc"), 1);
+}
+
+TEST(what_would_be_saved_wrong_is_refused_at_the_start) {
+    saet_arch arch = transcoder;
+    arch.declare = declare_a_bare_bias;
+    model_of(&arch, NULL);
+    ASSERT_ERROR(SAET_ERROR_ARGUMENT, "state its units");
+    arch.declare = declare_and_fill;
+    model_of(&arch, NULL);
+    ASSERT_ERROR(SAET_ERROR_STATE, "give them values in start");
+    arch = transcoder;
+    arch.settings = SAET_SETTINGS({"active", 2}, {"d_sae", 3});
+    model_of(&arch, NULL);
+    ASSERT_ERROR(SAET_ERROR_ARGUMENT, "cfg.json has that key");
 }
 END_TEST

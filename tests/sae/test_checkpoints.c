@@ -228,3 +228,19 @@ TEST(misuse_is_an_error_and_the_checkpoints_still_work) {
     ck_assert_str_eq(listing(), "step-000000001.safetensors ");
 }
 END_TEST
+
+LOOP_TEST(a_parameter_added_after_tracking_is_refused, 2) {
+    saet_checkpoints *checkpoints =
+        saet_checkpoints_open(c, SAET_CHECKPOINTS(.folder = scratch_path("run")));
+    saet_optim *adam = saet_optim_new(c, SAET_ADAM);
+    saet_track_optim(c, checkpoints, "adam", adam);
+    if (_i == 1) saet_checkpoints_start(c, checkpoints);
+    saet_optim_add(c, adam, saet_param(c, VALUES(SAET_F32, SAET_SHAPE(1), 1)), NULL);
+    ASSERT_OK();
+    if (_i == 0)
+        saet_checkpoints_start(c, checkpoints);
+    else
+        saet_checkpoints_save(c, checkpoints, 1);
+    ASSERT_ERROR(SAET_ERROR_STATE, "add its parameters before saet_track_optim");
+}
+END_TEST

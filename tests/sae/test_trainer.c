@@ -99,7 +99,7 @@ DEVICE_LOOP_TEST(a_steady_step_takes_no_memory_and_never_drains_the_stream, 4) {
     saet_trainer_mark_dead(c, trainer, dead);
     train_on_rows(trainer, rows, BATCH, 0, 20);
 
-    const saet_counter steady[] = {SAET_MEMORY_IN_USE, SAET_MEMORY_ALLOCATIONS, SAET_STREAM_DRAINS};
+    const saet_counter steady[] = {SAET_MEMORY_IN_USE, SAET_MEMORY_ALLOCATIONS, SAET_DEVICE_DRAINS};
     int64_t before[COUNT_OF(steady)];
     for (int i = 0; i < COUNT_OF(steady); i++) before[i] = saet_device_counter(c, dev, steady[i]);
     train_on_rows(trainer, rows, BATCH, 20, 60);

@@ -207,3 +207,46 @@ DEVICE_LOOP_TEST(a_random_graph_passes, 40) {
     ASSERT_OK();
     ck_assert_int_eq(result.checked, 1 + 3 * SIDE + SIDE * SIDE);
 }
+
+static void same_shape(saet_call *call) {
+    saet_declare_output(call, saet_input(call, 0).shape, SAET_F64);
+}
+
+static void copy_forward(saet_call *call) {
+    saet_array x = saet_input(call, 0);
+    memcpy(saet_output(call, 0).data, x.data, (size_t)x.count * sizeof(double));
+}
+
+/* It leaves out one element, which the probes are unlikely to pick by chance. */
+static void lazy_backward(saet_call *call) {
+    saet_array d_x = saet_input_grad(call, 0);
+    const double *g = saet_output_grad(call, 0).data;
+    for (int64_t i = 0; i < d_x.count; i++)
+        if (i != 777) ((double *)d_x.data)[i] = g[i];
+}
+
+TEST(newcomers_mistakes_in_a_kernel_are_named) {
+    saet_tensor x = saet_full(c, 1, SAET_SHAPE(10000), SAET_F64, SAET_CPU);
+    static const saet_op lazy = {.size = sizeof lazy,
+                                 .name = "lazy",
+                                 .shape = same_shape,
+                                 .cpu = {SAET_F32_F64, copy_forward, lazy_backward}};
+    saet_gradcheck_op(c, &lazy, &x, 1, NULL, 0, NULL);
+    ASSERT_ERROR(SAET_ERROR_GRADIENT, "[777]: backward gives nan");
+
+    static const saet_op misplaced = {.size = sizeof misplaced,
+                                      .name = "misplaced",
+                                      .shape = same_shape,
+                                      .backward = lazy_backward,
+                                      .cpu = {SAET_F32_F64, copy_forward, NULL}};
+    saet_gradcheck_op(c, &misplaced, &x, 1, NULL, 0, NULL);
+    ASSERT_ERROR(SAET_ERROR_STATE, "saet_input_grad is for a backward kernel");
+
+    static const saet_op no_set = {.size = sizeof no_set,
+                                   .name = "no_set",
+                                   .shape = same_shape,
+                                   .cpu = {SAET_F32 | SAET_F64, copy_forward, NULL}};
+    saet_register_op(c, &no_set);
+    ASSERT_ERROR(SAET_ERROR_ARGUMENT, "has a dtype for its dtypes");
+}
+END_TEST

@@ -193,10 +193,10 @@ DEVICE_TEST(a_move_between_devices_carries_the_gradient_back) {
 
 CUDA_TEST(reading_a_moved_result_does_not_drain_the_stream) {
     saet_tensor x = FLOATS(1, 2, 3);
-    int64_t drains = counter(SAET_STREAM_DRAINS);
+    int64_t drains = counter(SAET_DEVICE_DRAINS);
     saet_tensor moved = saet_keep(c, saet_to(c, total(x), SAET_CPU));
     saet_tape_reset(c);
     saet_fill(c, x, 0);
     ck_assert_double_eq(saet_item(c, moved), 6);
-    ck_assert_int_eq(counter(SAET_STREAM_DRAINS), drains);
+    ck_assert_int_eq(counter(SAET_DEVICE_DRAINS), drains);
 }

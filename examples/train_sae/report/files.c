@@ -11,7 +11,9 @@
 
 file_path path_in(saet_ctx *c, const char *folder, const char *name) {
     file_path path;
-    if (snprintf(path.text, sizeof path.text, "%s/%s", folder, name) >= (int)sizeof path.text)
+    const char *slash = *folder && folder[strlen(folder) - 1] == '/' ? "" : "/";
+    if (snprintf(path.text, sizeof path.text, "%s%s%s", folder, slash, name) >=
+        (int)sizeof path.text)
         saet_fail(c, SAET_ERROR_ARGUMENT, "the path of the folder that holds %s is too long", name);
     return path;
 }

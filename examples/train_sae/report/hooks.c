@@ -106,7 +106,7 @@ void finish_report(const settings *s, const run_outcome *outcome) {
         write_sweep_report(c, s->out, &job);
     else
         write_run_report(c, s->out, &job);
-    if (saet_ok(c) && finished) say("wrote %s/" PAGE_FILE, s->out);
+    if (saet_ok(c) && finished) say("wrote %s", path_in(c, s->out, PAGE_FILE).text);
     if (job.seeks_passages && !job.lost_passages) remove_if_there(c, s->out, SAMPLE_FILE);
     excuse(c, "no report was written");
     saet_ctx_free(c);

@@ -78,5 +78,5 @@ void run_report(saet_ctx *c, saet_device device, settings *s) {
         write_run_report(c, s->out, &job);
     else
         write_sweep_report(c, s->out, &job);
-    if (saet_ok(c)) say("wrote %s/" PAGE_FILE, s->out);
+    if (saet_ok(c)) say("wrote %s", path_in(c, s->out, PAGE_FILE).text);
 }

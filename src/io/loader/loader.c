@@ -241,6 +241,10 @@ int64_t saet_loader_rows(saet_ctx *c, const saet_loader *loader) {
     return stream_at(c, loader, 0) ? loader->epoch_rows : 0;
 }
 
+bool saet_loader_is_endless(saet_ctx *c, const saet_loader *loader) {
+    return stream_at(c, loader, 0) && loader->epoch_rows >= 0 && loader->options.epochs == 0;
+}
+
 int64_t saet_loader_held_out_rows(saet_ctx *c, const saet_loader *loader) {
     const stream *s = stream_at(c, loader, 0);
     return s ? saet_dim(c, s->held_out, 0) : 0;

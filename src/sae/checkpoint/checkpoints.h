@@ -14,6 +14,7 @@ struct tracked {
     saet_ctx *owner;
     void *object;
     saet_tensor tensor;
+    int parameters;   /* an optimiser's, when it was tracked */
     json_t *settings; /* or NULL. The item owns it */
     char *pipe_start; /* a loader's: that file's path, until it is saved. The item owns it */
 };
@@ -57,6 +58,8 @@ void saet_checkpoint_write(saet_ctx *c, const saet_checkpoints *checkpoints, con
 bool saet_can_track(saet_ctx *c, const saet_checkpoints *checkpoints, const char *name);
 /* Adds an item, and restores it if the run resumes. It takes over what the item owns. */
 void saet_track(saet_ctx *c, saet_checkpoints *checkpoints, const char *name, tracked item);
+/* Refuses an item that has gained state since it was tracked, which resuming would not restore. */
+void saet_check_tracked(saet_ctx *c, const tracked *item);
 /* Runs a pass over one item, and gives the host any error of the item's own context. */
 void saet_pass_item(state_pass *pass, tracked *item);
 void saet_tracked_free(tracked *item);

@@ -144,10 +144,16 @@ void saet_track_shard(saet_ctx *c, saet_checkpoints *checkpoints, const char *na
     saet_track(c, checkpoints, name, (tracked){.describe = describe_shard, .tensor = t});
 }
 
-static void describe_optim(saet_ctx *c, state_pass *pass, tracked *item) {
-    saet_optim *optim = item->object;
+static int count_parameters(saet_ctx *c, const saet_optim *optim) {
     int count = 0;
     while (!saet_is_none(saet_optim_param(c, optim, count))) count++;
+    return count;
+}
+
+static void describe_optim(saet_ctx *c, state_pass *pass, tracked *item) {
+    saet_optim *optim = item->object;
+    int count = item->parameters;
+    saet_check_tracked(c, item);
     saet_pass_setting(pass, "the number of parameters", json_integer(count));
     saet_pass_optim_steps(c, pass, optim);
     for (int i = 0; i < count; i++) {
@@ -161,5 +167,15 @@ static void describe_optim(saet_ctx *c, state_pass *pass, tracked *item) {
 
 void saet_track_optim(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                       saet_optim *optim) {
-    saet_track(c, checkpoints, name, (tracked){.describe = describe_optim, .object = optim});
+    saet_track(c, checkpoints, name,
+               (tracked){.describe = describe_optim,
+                         .object = optim,
+                         .parameters = count_parameters(c, optim)});
+}
+
+void saet_check_tracked(saet_ctx *c, const tracked *item) {
+    if (item->describe == describe_optim && count_parameters(c, item->object) != item->parameters)
+        saet_fail(c, SAET_ERROR_STATE,
+                  "\"%s\" could not be resumed: add its parameters before saet_track_optim",
+                  item->name);
 }
