@@ -211,11 +211,3 @@ CUDA_TEST(a_checkpoint_from_one_device_continues_on_the_other) {
                             1e-3);
 }
 END_TEST
-
-TEST(resuming_a_finished_run_removes_no_checkpoint) {
-    make_small_shards();
-    const char *run = SMALL_RUN "--data shards --k 3 --steps 4 --checkpoint-every 1 --out run";
-    shell_ok(formatted("%s --keep 4 && %s --resume", run, run));
-    ck_assert_int_eq(count_lines(shell_ok("ls run/checkpoints").out), 4);
-}
-END_TEST

@@ -99,7 +99,7 @@ static void prepare_folder(saet_ctx *c, saet_checkpoints *checkpoints) {
     check_room(c, checkpoints);
     if (checkpoints->latest)
         saet_folder_set_aside_after(c, &checkpoints->folder, checkpoints->latest_step);
-    saet_folder_prune(c, &checkpoints->folder, checkpoints->latest ? INT64_MAX : 0);
+    saet_folder_prune(c, &checkpoints->folder, checkpoints->latest ? checkpoints->options.keep : 0);
 }
 
 int64_t saet_checkpoints_start(saet_ctx *c, saet_checkpoints *checkpoints) {
