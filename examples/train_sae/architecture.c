@@ -45,10 +45,14 @@ bool has_setting(const saet_arch *arch, const char *name) {
 arch_settings chosen_settings(saet_ctx *c, const settings *s, const saet_arch *arch) {
     /* JumpReLU takes either, and --l1 alone asks for a fixed penalty. */
     bool needs_k = !s->init && s->k == UNSET && s->l1 == UNSET && has_setting(arch, "k");
+    bool drops_k = s->k == UNSET && s->l1 != UNSET && has_setting(arch, "k"); /* a saved model's */
     const struct {
         const char *option;
         saet_setting setting;
-    } offered[] = {{"k", {"k", needs_k ? USUAL_K : (double)s->k}},
+    } offered[] = {{"k",
+                    {"k", needs_k   ? USUAL_K
+                          : drops_k ? 0
+                                    : (double)s->k}},
                    {"l1", {"l1", s->l1}},
                    {"bandwidth", {"bandwidth", s->bandwidth}},
                    {"harmonics", {"harmonics", (double)s->harmonics}},

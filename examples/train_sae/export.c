@@ -2,6 +2,8 @@
 #include "commands.h"
 #include "output.h"
 
+#include <saetape/arch.h>
+
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +12,13 @@
 static bool out_holds(const settings *s, const char *name) {
     char path[PATH_MAX];
     return snprintf(path, sizeof path, "%s/%s", s->out, name) < PATH_MAX && access(path, F_OK) == 0;
+}
+
+/* Training saves these in folders of the same layout, which only we can read. */
+static void refuse_what_saelens_lacks(saet_ctx *c, const saet_sae *sae) {
+    const char *name = saet_sae_arch(c, sae)->name;
+    if (name && (strncmp(name, "topk_", strlen("topk_")) == 0 || strcmp(name, "curve") == 0))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "SAELens has no %s model", name);
 }
 
 void run_export(saet_ctx *c, saet_device device, settings *s) {
@@ -25,6 +34,7 @@ void run_export(saet_ctx *c, saet_device device, settings *s) {
                   "%s already holds a model; choose another --out, or add --overwrite", s->out);
 
     saet_sae *sae = saet_sae_load(c, s->sae, NULL, device);
+    if (!sparsify) refuse_what_saelens_lacks(c, sae);
     if (sparsify)
         saet_sae_save_sparsify(c, sae, s->out);
     else

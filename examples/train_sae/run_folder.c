@@ -21,14 +21,14 @@ static bool locate(saet_ctx *c, const settings *s, const char *name, char path[P
     return s->out && saet_ok(c);
 }
 
-static bool same_folder(const char *a, const char *b) {
+bool same_file(const char *a, const char *b) {
     struct stat one, other;
     return a && b && stat(a, &one) == 0 && stat(b, &other) == 0 && one.st_dev == other.st_dev &&
            one.st_ino == other.st_ino;
 }
 
 static void check_out(saet_ctx *c, const settings *s) {
-    if (same_folder(s->init, s->out))
+    if (same_file(s->init, s->out))
         saet_fail(
             c, SAET_ERROR_ARGUMENT,
             "%s holds the model of --init, which a failed run would lose; choose another --out",

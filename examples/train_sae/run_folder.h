@@ -19,4 +19,7 @@ json_t *option_to_json(const settings *s, const option *o);
 /* Writes the version and every setting to run.json, with the held-out result unless it is NULL. */
 void write_run_json(saet_ctx *c, const settings *s, const saet_evaluation *held_out);
 
+/* True if both paths lead to one file or folder. Either may be NULL. */
+bool same_file(const char *a, const char *b);
+
 #endif

@@ -5,13 +5,16 @@
 #include "report/hooks.h"
 #include "run_folder.h"
 
+#include <saetape/ops.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 static bool same_paths(path_list a, path_list b) {
     bool same = a.count == b.count;
-    for (int i = 0; same && i < a.count; i++) same = strcmp(a.paths[i], b.paths[i]) == 0;
+    for (int i = 0; same && i < a.count; i++)
+        same = strcmp(a.paths[i], b.paths[i]) == 0 || same_file(a.paths[i], b.paths[i]);
     return same;
 }
 
@@ -22,6 +25,19 @@ static saet_stream_options target_stream(const settings *s, double scale) {
                         .key = beside_input && !s->target_key ? "target" : s->target_key,
                         .dtype = s->dtype, .width = s->target_width == UNSET ? 0 : s->target_width,
                         .scale = scale);
+}
+
+/* A folder's files listed one by one, or a copy of them, would give the input's tensor again. */
+static void refuse_input_as_target(saet_ctx *c, const saet_loader *loader) {
+    double variance = saet_loader_variance(c, loader, 0);
+    if (variance == 0 || variance != saet_loader_variance(c, loader, 1) ||
+        saet_loader_width(c, loader, 0) != saet_loader_width(c, loader, 1) ||
+        saet_loader_scale(c, loader, 0) != saet_loader_scale(c, loader, 1))
+        return;
+    if (saet_item(c, saet_mse(c, saet_loader_mean(c, loader, 0), saet_loader_mean(c, loader, 1))) ==
+        0)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "--target gives the same rows as --data; choose its tensor with --target-key");
 }
 
 saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkpoints *checkpoints,
@@ -36,8 +52,11 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkp
     const saet_stream_options *streams[] = {input, &target, NULL};
     int count = s->target.count > 0 ? 2 : 1;
     if (token_stream(s) > 0) streams[count++] = &token_stream_options;
-    return checkpoints ? saet_track_new_loader(c, checkpoints, "data", streams, count, &how)
-                       : saet_loader_new(c, streams, count, &how);
+    saet_loader *loader = checkpoints
+                              ? saet_track_new_loader(c, checkpoints, "data", streams, count, &how)
+                              : saet_loader_new(c, streams, count, &how);
+    if (s->target.count > 0 && !s->target_key) refuse_input_as_target(c, loader);
+    return loader;
 }
 
 saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae) {

@@ -43,10 +43,13 @@ DEVICE_TEST(a_target_comes_from_other_files_the_same_files_or_the_same_pipe) {
     double fvu = number_after(shell_ok(EVAL "--data x.npy --target y.npy").out, "fvu");
     ck_assert_double_lt(fvu, 0.5);
     const char *alike[] = {EVAL "--data both.safetensors --target both.safetensors",
+                           EVAL "--data both.safetensors --target ./both.safetensors",
                            EVAL "--data x.npy --target both.safetensors --target-key target",
                            "cat both.safetensors | " EVAL "--data - --target -"};
     for (int i = 0; i < COUNT_OF(alike); i++)
         ck_assert_double_eq(number_after(shell_ok(alike[i]).out, "fvu"), fvu);
+    shell_fails("cp both.safetensors copy && " EVAL "--data both.safetensors --target copy", 2,
+                "the same rows as --data");
     shell_fails(EVAL "--data x.npy", 2, "needs --target");
     shell_fails(EVAL "--data y.npy --target x.npy", 2, "the data has width 12");
 }

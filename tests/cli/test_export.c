@@ -20,3 +20,12 @@ TEST(no_model_is_replaced_unasked_or_left_without_its_config) {
     shell_ok("diff -r ours before");
 }
 END_TEST
+
+TEST(what_saelens_lacks_is_not_exported_for_it) {
+    save_rows("x.npy", planted_rows(200, 8, 1));
+    save_rows("y.npy", planted_rows(200, 8, 2));
+    shell_ok("train_sae train --device cpu --data x.npy --target y.npy --k 2 --out a");
+    shell_fails("train_sae export --sae a --format saelens --out b", 2, "no topk_transcoder");
+    shell_ok("test ! -e b");
+}
+END_TEST

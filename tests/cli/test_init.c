@@ -51,3 +51,14 @@ TEST(options_may_change_the_sparsity_but_not_the_model) {
     shell_ok("test ! -e run && test -e first/cfg.json");
 }
 END_TEST
+
+TEST(a_penalty_alone_ends_a_saved_models_steering) {
+    save_rows("x.npy", planted_rows(200, 8, 1));
+    shell_ok("train_sae train --device cpu --data x.npy --arch jumprelu --k 2 --out a && "
+             "train_sae train --device cpu --data x.npy --init a --l1 3 --out b");
+    json_t *config = read_json_file("b/cfg.json");
+    ck_assert_double_eq(number_at(config, "k"), 0);
+    ck_assert_double_eq(number_at(config, "l1"), 3);
+    json_decref(config);
+}
+END_TEST

@@ -220,7 +220,7 @@ TEST(passages_break_where_the_sample_skips) {
 END_TEST
 
 TEST(files_give_passages_with_no_holdout_and_to_a_transcoder) {
-    save_rows("target.npy", make_text(NULL));
+    save_rows("target.npy", saet_neg(c, make_text(NULL)));
     shell_ok(TRAIN "--data text.safetensors --out run --holdout 0 --target target.npy");
     ck_assert_uint_eq(json_array_size(at(page_data("run"), "passages/tokens")), ROWS / 20);
     shell_ok("cat text.safetensors | " TRAIN

@@ -38,7 +38,8 @@ static saet_trainer *trainer_for(saet_sae *sae, int64_t steps) {
 }
 
 /* The two streams have scales far from 1 and from each other, so a wrong unit would show. */
-DEVICE_LOOP_TEST(it_learns_and_its_saved_form_works_on_raw_rows, COUNT_OF(archs)) {
+DEVICE_LOOP_TEST(it_learns_and_its_saved_form_works_on_raw_rows, 2 * COUNT_OF(archs)) {
+    saet_set_precision(c, _i % 2 ? SAET_PRECISION_BF16 : SAET_PRECISION_F32);
     saet_tensor planted = planted_rows(ROWS, WIDTH, 1);
     saet_tensor raw[] = {
         saet_keep(c, saet_scale(c, planted, 25)),
@@ -48,7 +49,7 @@ DEVICE_LOOP_TEST(it_learns_and_its_saved_form_works_on_raw_rows, COUNT_OF(archs)
                                             SAET_STREAM(.paths = &paths[1], .path_count = 1)};
     saet_loader *loader =
         saet_loader_new(c, streams, 2, SAET_LOADER(.batch = BATCH, .device = dev));
-    saet_sae *sae = model_named(archs[_i].name, loader, NULL);
+    saet_sae *sae = model_named(archs[_i / 2].name, loader, NULL);
     saet_trainer *trainer = trainer_for(sae, 150);
     for (int step = 0; step < 150; step++) {
         saet_tensor x = saet_loader_next(c, loader);
@@ -57,7 +58,7 @@ DEVICE_LOOP_TEST(it_learns_and_its_saved_form_works_on_raw_rows, COUNT_OF(archs)
     saet_trainer_save(c, trainer, scratch_path("model"));
     json_t *config = read_json_file("model/cfg.json");
     ck_assert_str_eq(json_string_value(json_object_get(config, "architecture")),
-                     archs[_i].saved_as);
+                     archs[_i / 2].saved_as);
     json_decref(config);
 
     saet_tensor scaled[] = {saet_scale(c, raw[0], saet_loader_scale(c, loader, 0)),
