@@ -42,17 +42,18 @@ bool has_setting(const saet_arch *arch, const char *name) {
     return false;
 }
 
+static double chosen_k(const settings *s, const saet_arch *arch) {
+    if (s->k != UNSET || !has_setting(arch, "k")) return (double)s->k;
+    /* JumpReLU takes either, and --l1 alone asks for a fixed penalty, even of a saved model. */
+    if (s->l1 != UNSET) return 0;
+    return s->init ? UNSET : USUAL_K;
+}
+
 arch_settings chosen_settings(saet_ctx *c, const settings *s, const saet_arch *arch) {
-    /* JumpReLU takes either, and --l1 alone asks for a fixed penalty. */
-    bool needs_k = !s->init && s->k == UNSET && s->l1 == UNSET && has_setting(arch, "k");
-    bool drops_k = s->k == UNSET && s->l1 != UNSET && has_setting(arch, "k"); /* a saved model's */
     const struct {
         const char *option;
         saet_setting setting;
-    } offered[] = {{"k",
-                    {"k", needs_k   ? USUAL_K
-                          : drops_k ? 0
-                                    : (double)s->k}},
+    } offered[] = {{"k", {"k", chosen_k(s, arch)}},
                    {"l1", {"l1", s->l1}},
                    {"bandwidth", {"bandwidth", s->bandwidth}},
                    {"harmonics", {"harmonics", (double)s->harmonics}},

@@ -34,10 +34,11 @@ void run_export(saet_ctx *c, saet_device device, settings *s) {
                   "%s already holds a model; choose another --out, or add --overwrite", s->out);
 
     saet_sae *sae = saet_sae_load(c, s->sae, NULL, device);
-    if (!sparsify) refuse_what_saelens_lacks(c, sae);
-    if (sparsify)
+    if (sparsify) {
         saet_sae_save_sparsify(c, sae, s->out);
-    else
+    } else {
+        refuse_what_saelens_lacks(c, sae);
         saet_sae_save(c, sae, s->out);
+    }
     if (saet_ok(c)) say("saved the model in %s", s->out);
 }
