@@ -56,7 +56,7 @@ typedef struct {
     saet_tensor bias;     /* [latents], or null */
     saet_tensor pre_bias; /* [d], or null */
     saet_tensor rank_by;  /* [latents], or null: select by z times this; the values are still z */
-    bool keep_negative;   /* the two top-k encoders: no ReLU on the selected values */
+    bool keep_negative;   /* the top-k encoders: no ReLU on the selected values */
     bool always_sparse;   /* the threshold encoder: never the dense form */
     double absent; /* the threshold encoder: what the dense form holds where z is not selected */
 } saet_encoder_options;
@@ -65,6 +65,9 @@ typedef struct {
 /* The ReLU of each row's k largest z, best first, in the fixed form. */
 SAET_API saet_codes saet_linear_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
                                      const saet_encoder_options *options);
+/* The same in the dense form, which is faster where k is over 1/32 of the latents. */
+SAET_API saet_codes saet_linear_keep_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
+                                          const saet_encoder_options *options);
 /* The ReLU of the k * rows largest z of the whole batch, in the varying form. */
 SAET_API saet_codes saet_linear_batch_topk(saet_ctx *c, saet_tensor x, saet_tensor weight,
                                            int64_t k, const saet_encoder_options *options);
@@ -91,6 +94,12 @@ typedef struct {
 /* saet_mse of saet_sparse_linear against target [rows, d], faster, as the weights are read once. */
 SAET_API saet_fit saet_sparse_linear_mse(saet_ctx *c, saet_codes codes, saet_tensor weight,
                                          saet_tensor bias, saet_tensor target);
+/* The mean of that over nested dictionaries, the i-th of which is the first prefixes[i] latents.
+   No prefix may be shorter than the one before. The residual is the last one's. */
+enum { SAET_MAX_PREFIXES = 16 };
+SAET_API saet_fit saet_sparse_linear_nested_mse(saet_ctx *c, saet_codes codes, saet_tensor weight,
+                                                saet_tensor bias, saet_tensor target,
+                                                const int64_t *prefixes, int count);
 
 SAET_END_DECLS
 #endif

@@ -50,6 +50,12 @@ struct contest {
     }
 };
 
+/* A memset would break the chain of kernels that are launched early. */
+__global__ void clear_counts(unsigned long long *histograms) {
+    follow_previous_kernel();
+    histograms[blockIdx.x * BLOCK + threadIdx.x] = 0;
+}
+
 template <typename key>
 __global__ void count_digits(contest<key> all, int digit) {
     follow_previous_kernel();
@@ -105,7 +111,7 @@ const int64_t *choose(saet_call *call, const key *keys, int64_t count, int64_t w
     auto *winners = scratch<int64_t>(call->c, d, wanted);
     if (failed(call->c)) return nullptr;
     unsigned blocks = blocks_for(count, all.per_block);
-    cudaMemsetAsync(all.histograms, 0, digits * BLOCK * sizeof *all.histograms, stream_of(d));
+    launch(d, clear_counts, (unsigned)digits, BLOCK, all.histograms);
     for (int digit = 0; digit < digits; digit++)
         launch(d, count_digits<key>, blocks, BLOCK, all, digit);
     launch(d, count_winners<key>, blocks, BLOCK, all);
@@ -113,20 +119,18 @@ const int64_t *choose(saet_call *call, const key *keys, int64_t count, int64_t w
     return winners;
 }
 
-/* Neighbouring threads share a group. x runs along a row, and y over rows. */
+/* A thread takes a group. x runs along a row, and y over rows. */
 template <typename T>
 __global__ void find_group_maxima(PARAMETER score_piece piece, int64_t groups_per_row,
                                   key_for<T> *maxima) {
     follow_previous_kernel();
-    constexpr int SHARERS = GROUP / keyed_row<T>::PER_LOAD;
-    int64_t load = (int64_t)blockIdx.x * BLOCK + threadIdx.x, group = load / SHARERS;
-    for (int64_t index = blockIdx.y; index < piece.rows; index += gridDim.y) {
+    constexpr int LOADS = GROUP / keyed_row<T>::PER_LOAD;
+    int64_t group = (int64_t)blockIdx.x * BLOCK + threadIdx.x;
+    for (int64_t index = blockIdx.y; index < piece.rows && group < groups_per_row;
+         index += gridDim.y) {
         keyed_row<T> row(piece, index, false);
-        key_for<T> highest = row.highest(load, 1, min_i64(load + 1, row.loads()));
-        for (int distance = 1; distance < SHARERS; distance *= 2)
-            highest = max(highest, __shfl_xor_sync(ALL_LANES, highest, distance));
-        if (load % SHARERS == 0 && group < groups_per_row)
-            maxima[index * groups_per_row + group] = highest;
+        maxima[index * groups_per_row + group] =
+            row.highest(group * LOADS, 1, min_i64((group + 1) * LOADS, row.loads()));
     }
 }
 
@@ -138,29 +142,37 @@ struct winner_list {
     int64_t count;
 };
 
-/* The candidates: the winners so far, then every element of the chosen groups. */
+/* The candidates: the winners so far, then from `first_new` on every element of the chosen groups.
+ */
 template <typename T>
 struct field {
     score_piece piece;
     winner_list<T> earlier;
     const int64_t *groups;
-    int64_t groups_per_row, count;
+    int64_t groups_per_row, first_new, count;
 
     DEVICE_INLINE void locate(int64_t i, int64_t &row, int64_t &column) const {
-        int64_t group = groups[(i - earlier.count) / GROUP];
+        int64_t group = groups[(i - first_new) / GROUP];
         row = group / groups_per_row;
-        column = (group - row * groups_per_row) * GROUP + (i - earlier.count) % GROUP;
+        column = (group - row * groups_per_row) * GROUP + i % GROUP;
     }
 };
 
 template <typename T>
 __global__ void write_keys(PARAMETER field<T> f, key_for<T> *keys) {
     follow_previous_kernel();
-    GRID_STRIDE (i, f.count) {
-        int64_t row, column;
-        if (i >= f.earlier.count) f.locate(i, row, column);
-        keys[i] =
-            i < f.earlier.count ? f.earlier.keys[i] : keyed_row<T>(f.piece, row, false)[column];
+    constexpr int PER_LOAD = keyed_row<T>::PER_LOAD;
+    GRID_STRIDE (index, f.count / PER_LOAD) {
+        int64_t first = index * PER_LOAD, row, column;
+        pack<key_for<T>, PER_LOAD> some;
+        if (first < f.first_new) {
+            for (int i = 0; i < PER_LOAD; i++)
+                some.at[i] = first + i < f.earlier.count ? f.earlier.keys[first + i] : 0;
+        } else {
+            f.locate(first, row, column);
+            some = keyed_row<T>(f.piece, row, false).keys(column / PER_LOAD);
+        }
+        reinterpret_cast<decltype(some) *>(keys)[index] = some;
     }
 }
 
@@ -204,15 +216,16 @@ void hold_contest(saet_call *call, const score_piece &piece, const winner_list<T
     int digits = std::is_same_v<T, bf16> && !piece.rank_by ? 2 : (int)sizeof(key);
     int64_t groups_per_row = divide_up(piece.columns, GROUP), groups = piece.rows * groups_per_row,
             chosen_groups = min_i64(wanted, groups);
-    field<T> f = {piece, earlier, nullptr, groups_per_row, earlier.count + chosen_groups * GROUP};
+    int64_t first_new = round_up(earlier.count, GROUP);
+    field<T> f = {piece,          earlier,   nullptr,
+                  groups_per_row, first_new, first_new + chosen_groups * GROUP};
     key *maxima = scratch<key>(call->c, d, round_up(groups, QUAD)),
-        *keys = scratch<key>(call->c, d, round_up(f.count, QUAD));
+        *keys = scratch<key>(call->c, d, f.count);
     if (failed(call->c)) return;
-    dim3 grid((unsigned)divide_up(groups_per_row * (GROUP / keyed_row<T>::PER_LOAD), BLOCK),
-              (unsigned)min_i64(piece.rows, 65535));
+    dim3 grid((unsigned)divide_up(groups_per_row, BLOCK), (unsigned)min_i64(piece.rows, 65535));
     launch(d, find_group_maxima<T>, grid, BLOCK, piece, groups_per_row, maxima);
     if (!(f.groups = choose(call, maxima, groups, chosen_groups, digits))) return;
-    launch(d, write_keys<T>, blocks_for(f.count), BLOCK, f, keys);
+    launch(d, write_keys<T>, blocks_for(f.count / keyed_row<T>::PER_LOAD), BLOCK, f, keys);
     out.count = min_i64(wanted, earlier.count + piece.rows * piece.columns);
     if (const int64_t *chosen = choose(call, keys, f.count, out.count, digits))
         launch(d, take_winners<T>, blocks_for(out.count), BLOCK, f, keys, chosen, out);

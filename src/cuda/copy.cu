@@ -97,7 +97,7 @@ void saet_cuda_copy(saet_ctx *c, device *d, const saet_array *dst, const saet_ar
     on_device current(d, c);
     const saet_array arrays[] = {*dst, *src};
     array_walk walk = saet_array_walk(dst->shape, arrays, 2);
-    if (!is_float(dst->dtype) || !is_float(src->dtype))
+    if (!is_float(dst->dtype) || !(is_float(src->dtype) || src->dtype == SAET_BOOL))
         return launch(d, copy_elements, blocks_for(walk.count), BLOCK, walk, add);
     tiling tiles = tiling_of(walk);
     with_real_and_alignment(wider(*dst, *src), walk_is_aligned(walk), [&](auto real, auto aligned) {

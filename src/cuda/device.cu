@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <utility>
+
 namespace {
 
 const char *cause_of(cudaError_t error) {
@@ -39,6 +41,7 @@ void release_pinned(int index, void *data) {
 void close_gpu(device *d) {
     on_device current(d);
     cuda_state state = d->state ? state_of(d) : cuda_state{};
+    for (storage *held : {state.side_result, state.side_room}) saet_storage_release(held);
     for (cudaStream_t stream : {state.own_stream, state.side_stream})
         if (stream) cudaStreamDestroy(stream);
     for (cudaEvent_t event : {state.fork, state.join})
@@ -64,6 +67,7 @@ bool can_reach(device *d, const void *data) {
 
 void wait_for_stream(saet_ctx *c, device *d) {
     on_device current(d);
+    saet_cuda_join(d);
     d->drains++;
     saet_device_succeeded(c, d, cause_of(cudaStreamSynchronize(stream_of(d))));
 }
@@ -194,6 +198,14 @@ const char *start_gpu(device *d, int index) {
 }
 
 } // namespace
+
+void saet_cuda_join(device *d) {
+    auto &state = *static_cast<cuda_state *>(d->state);
+    if (!state.side_result) return;
+    cudaStreamWaitEvent(stream_of(d), state.join);
+    saet_storage_release(std::exchange(state.side_result, nullptr));
+    saet_storage_release(std::exchange(state.side_room, nullptr));
+}
 
 int saet_cuda_count(void) {
     int count = 0;

@@ -15,30 +15,25 @@ void saet_cuda_sort_ids(saet_ctx *c, device *d, const saet_array *ids, const id_
 void saet_cuda_plan_term(saet_ctx *c, device *d, const term_plan *plan);
 void saet_cuda_sum_rows(saet_ctx *c, device *d, const saet_array *dst, const row_sum *sum);
 
-/* Queues work on a second stream, to run beside what is queued while this object lives. Nothing may
-   be allocated meanwhile, since the side work's temporaries would be handed out again. */
-class side_work {
-  public:
-    explicit side_work(device *d) : d_(d) {}
-    template <typename F>
-    void run(F queue) {
-        const cuda_state &state = state_of(d_);
-        void *main_stream = d_->stream;
-        cudaEventRecord(state.fork, stream_of(d_));
-        cudaStreamWaitEvent(state.side_stream, state.fork);
-        d_->stream = state.side_stream;
-        queue();
-        d_->stream = main_stream;
-        started_ = cudaEventRecord(state.join, state.side_stream) == cudaSuccess;
-    }
-    ~side_work() {
-        if (started_) cudaStreamWaitEvent(stream_of(d_), state_of(d_).join);
-    }
+/* Makes what is queued from now on wait for the second stream. */
+void saet_cuda_join(device *d);
 
-  private:
-    device *d_;
-    bool started_ = false;
-};
+/* Queues work on a second stream, to run beside whatever is queued next. It may touch only the two
+   storages, which are held until the join. */
+template <typename F>
+void queue_beside(device *d, storage *result, storage *room, F queue) {
+    saet_cuda_join(d);
+    auto &state = *static_cast<cuda_state *>(d->state);
+    void *main_stream = d->stream;
+    cudaEventRecord(state.fork, stream_of(d));
+    cudaStreamWaitEvent(state.side_stream, state.fork);
+    d->stream = state.side_stream;
+    queue();
+    d->stream = main_stream;
+    cudaEventRecord(state.join, state.side_stream);
+    state.side_result = saet_storage_retain(result);
+    state.side_room = saet_storage_retain(room);
+}
 
 /* `m` itself if the tensor cores can read it as [new_rows, new_columns], or else a copy with zeros
  * added. */

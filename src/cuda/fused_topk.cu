@@ -1,49 +1,15 @@
-/* The top-k encoder on Hopper, with no pre-activations in memory.
-
-   After a tile's product, each thread holds 64 of a row's pre-activations: a group. It keeps only
-   their three largest, each with its place in the group in its six lowest bits. A second kernel
-   selects from those. Only where a group's third is itself a candidate could a fourth be one too,
-   and that rare group is computed again. */
+/* Hopper's product that keeps only the best of each group: see groups.cuh. */
 #include "cuda/device.cuh"
+#include "cuda/groups.cuh"
 #include "cuda/hopper.cuh"
-#include "cuda/ranking.cuh"
 
 #include <dlfcn.h>
-#include <float.h>
 
 namespace {
 
-constexpr int TILE_ROWS = 128, TILE_LATENTS = 256, TILE_DEPTH = 64, STAGES = 4, CLUSTER = 2;
+constexpr int TILE_ROWS = 128, TILE_DEPTH = 64, STAGES = 4, CLUSTER = 2;
 constexpr int X_BYTES = TILE_ROWS * TILE_DEPTH * 2,
               STAGE_BYTES = X_BYTES + TILE_LATENTS * TILE_DEPTH * 2, SWIZZLE_BYTES = 1024;
-constexpr int GROUP = 64, GROUPS_PER_TILE = TILE_LATENTS / GROUP, KEPT = 3;
-
-struct encoder {
-    const bf16 *x, *weight; /* with rows `depth` apart */
-    const void *bias;
-    saet_dtype bias_dtype;
-    int rows, latents, depth, latent_tiles;
-    int64_t first_row;
-    float *best; /* [KEPT][latent_tiles][rows][GROUPS_PER_TILE] */
-
-    DEVICE_INLINE float &kept(unsigned rank, unsigned row, unsigned group) const {
-        return best[((int64_t)(rank * latent_tiles + group / GROUPS_PER_TILE) * rows + row) *
-                        GROUPS_PER_TILE +
-                    group % GROUPS_PER_TILE];
-    }
-    /* Latents past the last must lose to every real one. */
-    DEVICE_INLINE float bias_of(int latent) const {
-        return latent >= latents ? -FLT_MAX : bias ? load_f32(bias, bias_dtype, latent) : 0;
-    }
-};
-
-DEVICE_INLINE int latent_of(int group, int place) {
-    return group / GROUPS_PER_TILE * TILE_LATENTS + place / 2 * 8 + group % GROUPS_PER_TILE * 2 +
-           place % 2;
-}
-DEVICE_INLINE float with_place(float z, unsigned place) {
-    return __uint_as_float((__float_as_uint(z) & ~(GROUP - 1U)) | place);
-}
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -91,38 +57,54 @@ DEVICE_INLINE void feed_tiles(const encoder &e, const CUtensorMap &x, const CUte
     });
 }
 
-/* A NaN spreads to all three, and so marks its group to be computed again. */
-DEVICE_INLINE void insert(float (&best)[KEPT], float z) {
+DEVICE_INLINE float min_keeping_nan(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+/* A knockout tournament, at three comparisons a player. The second and third best each lost in some
+   round, and were the best to lose in it. A NaN wins. */
+DEVICE_INLINE pack<float> best_of(float (&z)[GROUP]) {
+    float second = -INFINITY, third = -INFINITY;
 #pragma unroll
-    for (int rank = 0; rank < KEPT; rank++) {
-        float lower;
-        asm("min.NaN.f32 %0, %1, %2;" : "=f"(lower) : "f"(best[rank]), "f"(z));
-        best[rank] = max_keeping_nan(best[rank], z);
-        z = lower;
+    for (int apart = 1; apart < GROUP; apart *= 2) {
+        float best_loser;
+#pragma unroll
+        for (int i = 0; i < GROUP; i++) {
+            if (i % (2 * apart) != 0) continue;
+            float loser = min_keeping_nan(z[i], z[i + apart]);
+            best_loser = i == 0 ? loser : max_keeping_nan(best_loser, loser);
+            z[i] = max_keeping_nan(z[i], z[i + apart]);
+        }
+        third = max_keeping_nan(third, min_keeping_nan(second, best_loser));
+        second = max_keeping_nan(second, best_loser);
     }
+    return {{z[0], second, third}};
 }
 
 DEVICE_INLINE void keep_best_of_groups(const encoder &e, const float (&sums)[128],
                                        const float *bias, int row, int group) {
-    float best[2][KEPT] = {{-INFINITY, -INFINITY, -INFINITY}, {-INFINITY, -INFINITY, -INFINITY}};
     unsigned value_bits;
     asm volatile("mov.b32 %0, %1;"
                  : "=r"(value_bits)
                  : "n"(~(GROUP - 1U))); /* in a register, so that marking is one instruction */
+    float z[2][GROUP]; /* for this row and the one 8 lower */
 #pragma unroll
     for (int place = 0; place < GROUP; place += 2) {
-        float2 biases =
-            *reinterpret_cast<const float2 *>(bias + latent_of(group % GROUPS_PER_TILE, place));
+        auto biases = *reinterpret_cast<const pack<float, 2> *>(
+            bias + latent_of(group % GROUPS_PER_TILE, place));
         FOR_QUAD (i) {
-            float z = sums[2 * place + i] + (i % 2 ? biases.y : biases.x);
-            insert(best[i / 2],
-                   __uint_as_float((__float_as_uint(z) & value_bits) | (place + i % 2)));
+            unsigned bits = __float_as_uint(sums[2 * place + i] + biases.at[i % 2]);
+            z[i / 2][place + i % 2] = __uint_as_float((bits & value_bits) | (place + i % 2));
         }
     }
 #pragma unroll
-    for (int i = 0; i < 2 * KEPT; i++)
-        if (row + i / KEPT * 8 < e.rows)
-            e.kept(i % KEPT, row + i / KEPT * 8, group) = best[i / KEPT][i % KEPT];
+    for (int lower = 0; lower < 2; lower++) {
+        pack<float> best = best_of(z[lower]);
+#pragma unroll
+        for (int rank = 0; rank < KEPT; rank++)
+            if (row + lower * 8 < e.rows) e.kept(rank, row + lower * 8, group) = best.at[rank];
+    }
 }
 
 /* A warpgroup takes half of a tile's rows. */
@@ -133,6 +115,12 @@ DEVICE_INLINE void multiply_and_select(const encoder &e, int half, pipeline p) {
         if (thread < CLUSTER) p.empty[step % STAGES].arrive_in(thread);
     };
     float sums[128] = {};
+    if (half && e.lag &&
+        blockIdx.x < round_up(divide_up(e.rows, TILE_ROWS), CLUSTER) * e.latent_tiles) {
+        p.full[0].wait(0);
+        for (long long t = clock64(); clock64() - t < e.lag;)
+            ;
+    }
     for_own_tiles(e, [&](int first_row, int latent_tile) {
         float own_biases[] = {e.bias_of(latent_tile * TILE_LATENTS + thread),
                               e.bias_of(latent_tile * TILE_LATENTS + WARPGROUP + thread)};
@@ -188,93 +176,6 @@ __global__ void __launch_bounds__(2 * WARPGROUP + WARP, 1)
 #endif
 }
 
-/* Appends a group's 64 pre-activations. Four threads share each. */
-DEVICE_INLINE void compute_group(const encoder &e, int row, int group, candidate<uint32_t> *to) {
-    constexpr int SHARERS = 4, IN_FLIGHT = 8;
-    int vectors = e.depth / 8;
-    BLOCK_STRIDE (task, GROUP * SHARERS) {
-        int latent = latent_of(group, (int)task / SHARERS);
-        auto *x = reinterpret_cast<const stored<bf16, 8> *>(e.x + (int64_t)row * e.depth);
-        auto *weight = reinterpret_cast<const stored<bf16, 8> *>(
-            e.weight + (int64_t)min(latent, e.latents - 1) * e.depth);
-        float z = 0;
-        for (int first = task % SHARERS; first < vectors; first += IN_FLIGHT * SHARERS) {
-            stored<bf16, 8> ws[IN_FLIGHT];
-#pragma unroll
-            for (int i = 0; i < IN_FLIGHT; i++)
-                ws[i] = weight[min(first + i * SHARERS, vectors - 1)];
-#pragma unroll
-            for (int i = 0; i < IN_FLIGHT; i++) {
-                stored<bf16, 8> xs = x[min(first + i * SHARERS, vectors - 1)];
-                float part = 0;
-#pragma unroll
-                for (int j = 0; j < 8; j++) part += widened<bf16>(xs, j) * widened<bf16>(ws[i], j);
-                z += first + i * SHARERS < vectors ? part : 0;
-            }
-        }
-        for (int distance : {1, 2}) z += __shfl_xor_sync(ALL_LANES, z, distance);
-        z += e.bias_of(latent);
-        if (task % SHARERS == 0)
-            to[task / SHARERS] = {latent < e.latents ? key_of(z == z ? with_place(z, 0) : z) : 0,
-                                  latent};
-    }
-}
-
-/* A block takes a row. */
-__global__ void __launch_bounds__(BLOCK, 4)
-    select_from_groups(PARAMETER encoder e, PARAMETER topk_outputs out) {
-    follow_previous_kernel();
-    constexpr int MOST_LISTED = 512 - GROUP, MOST_DOUBTFUL = 64;
-    __shared__ candidate<uint32_t> list[MOST_LISTED + GROUP];
-    __shared__ int listed, doubtful[MOST_DOUBTFUL], doubtful_count;
-    int row = blockIdx.x, groups = e.latent_tiles * GROUPS_PER_TILE, k = (int)out.attrs.k;
-    if (threadIdx.x == 0) listed = doubtful_count = 0;
-    auto key_kept = [](float kept) { return kept == kept ? key_of(with_place(kept, 0)) : 0; };
-
-    uint32_t highest = 0;
-    bool has_nan = false;
-#pragma unroll 4
-    for (int group = threadIdx.x; group < groups; group += blockDim.x) {
-        float kept = e.kept(0, row, group);
-        highest = max(highest, key_kept(kept));
-        has_nan |= kept != kept;
-    }
-    uint32_t floor = floor_of_block(highest, k);
-    for (int group = threadIdx.x; group < groups && (highest >= floor || has_nan);
-         group += blockDim.x) {
-        float kept[KEPT] = {e.kept(0, row, group)};
-        if (key_kept(kept[0]) < floor && kept[0] == kept[0]) continue;
-        for (int rank : {1, 2}) kept[rank] = e.kept(rank, row, group);
-        if (key_kept(kept[2]) >= floor || kept[2] != kept[2]) {
-            int place = atomicAdd(&doubtful_count, 1);
-            if (place < MOST_DOUBTFUL) doubtful[place] = group;
-            continue;
-        }
-        for (int rank : {0, 1}) {
-            int place = key_kept(kept[rank]) >= floor ? atomicAdd(&listed, 1) : MOST_LISTED;
-            if (place < MOST_LISTED)
-                list[place] = {key_kept(kept[rank]),
-                               latent_of(group, __float_as_uint(kept[rank]) % GROUP)};
-        }
-    }
-    __syncthreads();
-
-    /* Only a row full of ties or NaNs overflows the lists, and it is computed again as a whole. */
-    bool whole_row = listed > MOST_LISTED || doubtful_count > MOST_DOUBTFUL;
-    int count = whole_row ? 0 : listed;
-    for (int i = 0; i < (whole_row ? groups : doubtful_count); i++) {
-        if (count > MOST_LISTED) {
-            sort_best_first(list, count);
-            count = k;
-        }
-        compute_group(e, row, whole_row ? i : doubtful[i], list + count);
-        count += GROUP;
-        __syncthreads();
-    }
-    write_winners(out, e.first_row + row, list, count,
-                  [](candidate<uint32_t> own) { return value_of_key(own.rank_key); });
-}
-
 struct hopper_support {
     decltype(&cuTensorMapEncodeTiled) describe_matrix; /* the driver's */
     int blocks[MAX_DEVICES]; /* that can run at once; -1 if none, 0 if not asked yet */
@@ -320,8 +221,8 @@ CUtensorMap tiles_of(saet_ctx *c, const hopper_support &support, const bf16 *dat
 /* About k^3 / (6 groups^2) groups of a row are computed again, which must stay cheap. */
 bool suits(const scores &s, int64_t k) {
     int64_t groups = s.columns / GROUP;
-    bool fits =
-        s.columns < 1 << 30 && s.z.k > 0 && s.z.k < 1 << 30 && k <= BLOCK / 2 && 2 * k <= groups;
+    bool fits = s.columns < 1 << 30 && s.z.k > 0 && s.z.k < 1 << 30 && k <= MOST_FROM_GROUPS &&
+                2 * k <= groups;
     return !s.whole && s.dtype == SAET_BF16 && !s.rank_by.data && fits &&
            k * k * k <= 4 * groups * groups;
 }
@@ -358,7 +259,8 @@ bool saet_cuda_fused_topk(const scores &s, const topk_outputs &out) {
                  (int)depth,
                  (int)latent_tiles,
                  0,
-                 scratch<float>(c, d, piece_rows * kept_per_row)};
+                 scratch<float>(c, d, piece_rows * kept_per_row),
+                 getenv("LAG") ? atoi(getenv("LAG")) : 0};
     for (; e.first_row < s.rows && !failed(c); e.first_row += piece_rows) {
         e.x = x + e.first_row * depth;
         e.rows = (int)min_i64(piece_rows, s.rows - e.first_row);
@@ -368,8 +270,7 @@ bool saet_cuda_fused_topk(const scores &s, const topk_outputs &out) {
         if (failed(c)) break;
         launch(d, find_best_of_groups, (unsigned)support->blocks[d->tag], PRODUCT_BLOCK, e, x_tiles,
                weight_tiles);
-        launch(d, select_from_groups, (unsigned)e.rows, out.attrs.k <= 32 ? BLOCK / 2 : BLOCK, e,
-               out);
+        saet_cuda_select_from_groups(d, e, out);
     }
     return true;
 }

@@ -61,7 +61,8 @@ inline cudaStream_t stream_of(const device *d) {
 struct cuda_state {
     cudaStream_t own_stream, side_stream;
     cudaEvent_t fork, join;
-    int compute_capability; /* 90 for Hopper */
+    storage *side_result, *side_room; /* of work on the side stream that is not joined yet */
+    int compute_capability;           /* 90 for Hopper */
     bool launches_early;
 };
 
@@ -251,10 +252,9 @@ DEVICE_INLINE stored<T> load_raw(const T *line, columns<aligned, index> at) {
     if constexpr (aligned) {
         if (at.count) raw = *reinterpret_cast<const stored<T> *>(line + at.first);
     } else if constexpr (sizeof(T) == 2) {
-        FOR_QUAD (i)
-            if (i < at.count)
-                raw.at[i / 2] |= (uint32_t) reinterpret_cast<const uint16_t *>(line)[at[i]]
-                                 << i % 2 * 16;
+        uint32_t halves[QUAD];
+        FOR_QUAD (i) halves[i] = i < at.count ? reinterpret_cast<const uint16_t *>(line)[at[i]] : 0;
+        for (int i : {0, 1}) raw.at[i] = __byte_perm(halves[2 * i], halves[2 * i + 1], 0x5410);
     } else {
         FOR_QUAD (i)
             if (i < at.count) raw.at[i] = line[at[i]];

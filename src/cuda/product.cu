@@ -226,6 +226,19 @@ bool suits_tensor_cores(const matrix &m, int64_t rows, int64_t columns) {
            0;
 }
 
+/* Copies lines of halves into longer ones, which are whole vectors, and fills the rest with zeros.
+ */
+__global__ void pad_lines(const uint16_t *from, int64_t stride, int64_t lines, int64_t length,
+                          uint16_t *to, tiling padded) {
+    follow_previous_kernel();
+    int64_t line = padded.own_line();
+    columns<true> at = padded.own_columns<true>();
+    stored<uint16_t> values =
+        load_raw(from + line * stride, columns<false>(at.first, 0, 1, line < lines ? length : 0));
+    if (at.count)
+        *reinterpret_cast<stored<uint16_t> *>(to + line * padded.width + at.first) = values;
+}
+
 matrix blank_matrix(saet_call *call, const matrix &like, int64_t rows, int64_t columns) {
     return {saet_scratch(call, (size_t)(rows * columns), saet_dtype_size(like.dtype)), like.dtype,
             like.transposed, like.transposed ? rows : columns, 0};
@@ -259,10 +272,13 @@ matrix saet_cuda_padded(saet_call *call, const matrix &m, int64_t rows, int64_t 
         (rows == new_rows && columns == new_columns && suits_tensor_cores(m, rows, columns)))
         return m;
     matrix copy = blank_matrix(call, m, new_rows, new_columns);
+    if (m.transposed) std::swap(rows, columns), std::swap(new_rows, new_columns);
+    int64_t halves = element_bytes(m.dtype) / 2; /* in an element */
+    tiling padded(new_rows, new_columns * halves);
     if (copy.data)
-        cudaMemsetAsync(copy.data, 0, (size_t)(new_rows * new_columns * element_bytes(m.dtype)),
-                        stream_of(call->device));
-    saet_copy_matrix(call, &copy, &m, rows, columns);
+        launch(call->device, pad_lines, padded.grid(), padded.block(),
+               static_cast<const uint16_t *>(m.data), m.stride * halves, rows, columns * halves,
+               static_cast<uint16_t *>(copy.data), padded);
     return copy;
 }
 

@@ -20,27 +20,45 @@ struct topk_outputs {
     saet_array values, ids; /* bool ids are a mask */
 };
 
-/* The k-th highest of the block's keys. Unless k is 1, it may be a lower key that only k reach. */
+DEVICE_INLINE int warp_count(int own) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(ALL_LANES, own);
+#else
+    return warp_sum(own);
+#endif
+}
+
+/* The k-th highest of a warp's keys, found a bit at a time, given how many of a lane's keys reach
+   a bound. Unless k is 1, it may be a lower key that only k reach. */
+template <typename key, typename F>
+DEVICE_INLINE key kth_highest(int k, key lowest_bit, F own_that_reach) {
+    key floor = 0;
+    for (key bit = key{1} << (8 * sizeof(key) - 1); bit >= lowest_bit; bit >>= 1) {
+        int reached = warp_count(own_that_reach(floor | bit));
+        if (reached >= k) floor |= bit;
+        if (reached == k && k > 1) break;
+    }
+    return floor;
+}
+
+template <typename key, int N>
+DEVICE_INLINE key floor_of_warp(const pack<key, N> &own, int k) {
+    return kth_highest(k, key{1}, [&](key bound) {
+        int reached = 0;
+        for (key each : own.at) reached += each >= bound;
+        return reached;
+    });
+}
+
 template <typename key>
 DEVICE_INLINE key floor_of_block(key own, int k) {
     __shared__ __align__(16) key all[BLOCK];
     __shared__ key found;
-    BLOCK_STRIDE (i, BLOCK) all[i] = i == threadIdx.x ? own : 0;
+    all[threadIdx.x] = own;
     __syncthreads();
     if (threadIdx.x < WARP) {
         auto keys = reinterpret_cast<const pack<key, BLOCK / WARP> *>(all)[threadIdx.x];
-        key floor = 0;
-        for (key bit = key{1} << (8 * sizeof(key) - 1); bit; bit >>= 1) {
-            int reached = 0;
-            for (key each : keys.at) reached += each >= (floor | bit);
-#if __CUDA_ARCH__ >= 800
-            reached = __reduce_add_sync(ALL_LANES, reached);
-#else
-            reached = warp_sum(reached);
-#endif
-            if (reached >= k) floor |= bit;
-            if (reached == k && k > 1) break;
-        }
+        key floor = floor_of_warp(keys, k);
         if (threadIdx.x == 0) found = floor;
     }
     __syncthreads();

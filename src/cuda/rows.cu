@@ -34,7 +34,7 @@ struct row_order {
 /* A block looks up one run's entries, and sums the run if it has a single id. */
 template <typename real, bool aligned>
 __global__ void __launch_bounds__(4 * WARP, 4)
-    plan_runs(PARAMETER term_plan plan, stretches<real> cut) {
+    plan_runs(PARAMETER term_plan plan, stretches<real, aligned> cut) {
     follow_previous_kernel();
     const planned_term &t = plan.term;
     int64_t run = blockIdx.x, first = run << t.run_shift,
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(4 * WARP, 4)
     __syncthreads();
     for (int64_t index = threadIdx.x / WARP; index < cut.count; index += blockDim.x / WARP) {
         span<aligned> at(cut, index);
-        stretch<real> sum = {};
+        stretch<real, aligned> sum = {};
         add_rows(sum, source_rows<real>{t.source, t.source_dtype, t.entries, first, last, 1},
                  plan.width, at);
         FOR_STRETCH(q)
@@ -62,14 +62,14 @@ __global__ void __launch_bounds__(4 * WARP, 4)
 
 template <typename real, bool aligned>
 __global__ void __launch_bounds__(WARP, 16)
-    write_sum(PARAMETER row_sum sum, row_order order, stretches<real> cut, void *dst,
+    write_sum(PARAMETER row_sum sum, row_order order, stretches<real, aligned> cut, void *dst,
               saet_dtype dtype) {
     follow_previous_kernel();
     for (int64_t task = blockIdx.x; task < order.slots * cut.count; task += gridDim.x) {
         int64_t row = order.row_in(sum, task / cut.count);
         if (row < 0) continue;
         span<aligned> at(cut, task % cut.count);
-        stretch<real> total = build_stretch<real>(sum, row, at);
+        stretch<real, aligned> total = build_stretch<real>(sum, row, at);
         with_stored_type<real>(dtype, [&](auto type) {
             FOR_STRETCH(q)
             store_quad(static_cast<decltype(type) *>(dst) + row * sum.width + at.start, at.quad(q),
@@ -137,13 +137,14 @@ __global__ void write_scalar_sum(PARAMETER row_sum sum, void *dst, saet_dtype dt
 
 void saet_cuda_plan_term(saet_ctx *c, device *d, const term_plan *plan) {
     on_device current(d, c);
+    saet_cuda_join(d); /* the sort may have been started ahead */
     int64_t runs = plan->term.runs;
     with_real_and_alignment(plan->real,
                             plan->width % QUAD == 0 &&
                                 starts_aligned(plan->term.source, plan->term.source_dtype),
                             [&](auto zero, auto aligned) {
                                 using real = decltype(zero);
-                                stretches<real> cut(plan->width);
+                                stretches<real, aligned()> cut(plan->width);
                                 if (plan->width == 1)
                                     launch(d, plan_scalar_runs<real>,
                                            (unsigned)divide_up(runs, BLOCK / WARP), BLOCK, *plan);
@@ -159,7 +160,7 @@ void saet_cuda_sum_rows(saet_ctx *c, device *d, const saet_array *dst, const row
         sum->real, terms_are_aligned(*sum) && starts_aligned(dst->data, dst->dtype),
         [&](auto zero, auto aligned) {
             using real = decltype(zero);
-            stretches<real> cut(sum->width);
+            stretches<real, aligned()> cut(sum->width);
             if (sum->width == 1)
                 launch(d, write_scalar_sum<real>, blocks_for(sum->rows, 2 * WARP), 2 * WARP, *sum,
                        dst->data, dst->dtype);

@@ -10,37 +10,44 @@
 
 constexpr int QUAD_STEP = WARP * QUAD;
 
-/* One lane's share of a stretch. Doubles take twice the registers, and f64 needs no speed. */
-template <typename T>
-constexpr int quads_in_stretch = sizeof(T) == 8 ? 1 : 6;
-template <typename T>
+/* One lane's share of a stretch. Halves that do not move as vectors arrive in a register each.
+   Doubles take twice the registers, and f64 needs no speed. */
+template <typename T, bool aligned>
+constexpr int quads_in_stretch = sizeof(T) == 8 ? 1
+                                 : aligned      ? 6
+                                                : 4;
+template <typename T, bool aligned>
 struct stretch {
-    stored<T> quad[quads_in_stretch<T>];
+    stored<T> quad[quads_in_stretch<T, aligned>];
 };
-#define FOR_STRETCH(q) _Pragma("unroll") for (int q = 0; q < quads_in_stretch<real>; q++)
+#define FOR_STRETCH(q) _Pragma("unroll") for (int q = 0; q < quads_in_stretch<real, aligned>; q++)
 
 /* Cuts a row into equal stretches. */
-template <typename real>
+template <typename real, bool aligned>
 struct stretches {
     int64_t width, count;
     int length;
 
     explicit stretches(int64_t row_width)
-        : width(row_width), count(divide_up(width, quads_in_stretch<real> * QUAD_STEP)),
-          length((int)round_up(divide_up(width, count), QUAD_STEP)) {}
+        : width(row_width), count(divide_up(width, quads_in_stretch<real, aligned> * QUAD_STEP)),
+          length((int)round_up(divide_up(width, count), aligned ? QUAD_STEP : WARP)) {}
 };
 
-/* Which columns of a row are this warp's. */
+/* Which columns of a row are this lane's. They count from its own first, so that the compiler knows
+   every offset. */
 template <bool aligned>
 struct span {
     int64_t start;
     int length;
 
     template <typename real>
-    DEVICE_INLINE span(const stretches<real> &of, int64_t index)
-        : start(index * of.length), length((int)min_i64(of.length, of.width - start)) {}
+    DEVICE_INLINE span(const stretches<real, aligned> &of, int64_t index) {
+        int before = (int)(threadIdx.x % WARP) * (aligned ? QUAD : 1);
+        start = index * of.length + before;
+        length = (int)min_i64(of.length - before, of.width - start);
+    }
     DEVICE_INLINE columns<aligned, int> quad(int q) const {
-        return {q * QUAD_STEP, (int)threadIdx.x % WARP, WARP, length};
+        return {q * QUAD_STEP, 0, WARP, length};
     }
 };
 
@@ -53,21 +60,19 @@ struct scaled_row {
 /* sum += coef * source row, for `count` items in order. Each lane looks up one item, and several
    rows are asked for before the first is used. */
 template <typename real, typename T, bool aligned, typename F>
-DEVICE_INLINE void add_rows(stretch<real> &sum, const T *source, int64_t count, span<aligned> at,
-                            F item) {
+DEVICE_INLINE void add_rows(stretch<real, aligned> &sum, const T *source, int64_t count,
+                            span<aligned> at, F item) {
     constexpr int IN_FLIGHT = sizeof(T) == 2 && aligned ? 3 : 2;
     for (int64_t done = 0; done < count; done += WARP) {
         int in_warp = (int)min_i64(WARP, count - done);
         scaled_row<real> own = item(done + min((int)threadIdx.x % WARP, in_warp - 1));
-        const T *own_row = source + own.offset + at.start;
 #pragma unroll 1
         for (int first = 0; first < in_warp; first += IN_FLIGHT) {
-            stretch<T> rows[IN_FLIGHT];
+            stretch<T, aligned> rows[IN_FLIGHT];
 #pragma unroll
             for (int j = 0; j < IN_FLIGHT; j++) {
-                auto *row = reinterpret_cast<const T *>(__shfl_sync(
-                    ALL_LANES, reinterpret_cast<uintptr_t>(own_row), min(first + j, in_warp - 1)));
-                __builtin_assume(__isGlobal(row));
+                const T *row = source + at.start +
+                               __shfl_sync(ALL_LANES, own.offset, min(first + j, in_warp - 1));
                 FOR_STRETCH(q) rows[j].quad[q] = load_raw(row, at.quad(q));
             }
 #pragma unroll
@@ -99,8 +104,8 @@ struct source_rows {
 };
 
 template <typename real, bool aligned>
-DEVICE_INLINE void add_rows(stretch<real> &sum, const source_rows<real> &rows, int64_t width,
-                            span<aligned> at) {
+DEVICE_INLINE void add_rows(stretch<real, aligned> &sum, const source_rows<real> &rows,
+                            int64_t width, span<aligned> at) {
     with_stored_type<real>(rows.dtype, [&](auto type) {
         add_rows(sum, static_cast<const decltype(type) *>(rows.source), rows.last - rows.first, at,
                  [&](int64_t i) {
@@ -114,8 +119,9 @@ DEVICE_INLINE void add_rows(stretch<real> &sum, const source_rows<real> &rows, i
 
 /* The whole warp must call this together. */
 template <typename real, bool aligned>
-DEVICE_INLINE stretch<real> build_stretch(const row_sum &sum, int64_t row, span<aligned> at) {
-    stretch<real> total = {};
+DEVICE_INLINE stretch<real, aligned> build_stretch(const row_sum &sum, int64_t row,
+                                                   span<aligned> at) {
+    stretch<real, aligned> total = {};
     for (int index = 0; index < sum.count; index++) {
         const planned_term &t = sum.terms[index];
         row_entries e = t.starts ? entries_of_row(&t, row) : row_entries{row, row, row, row + 1};

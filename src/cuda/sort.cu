@@ -1,4 +1,4 @@
-/* Sorting ids and running sums, by CUB. */
+/* Sorting ids and running sums, by CUB. A call with no memory tells how much it needs. */
 #include "cuda/device.cuh"
 
 #include <cub/device/device_radix_sort.cuh>
@@ -32,13 +32,7 @@ __global__ void read_keys(const uint64_t *keys, id_sort sort, int position_bits)
     }
 }
 
-/* CUB is called twice: first to learn how much memory it needs. */
-template <typename F>
-void run_cub(saet_ctx *c, const device *d, F algorithm) {
-    size_t bytes = 0;
-    cudaError_t error = algorithm(nullptr, bytes);
-    void *memory = scratch<char>(c, d, (int64_t)bytes);
-    if (memory && error == cudaSuccess) error = algorithm(memory, bytes);
+void check(saet_ctx *c, const device *d, cudaError_t error) {
     if (error != cudaSuccess) saet_device_succeeded(c, d, cudaGetErrorString(error));
 }
 
@@ -51,22 +45,38 @@ void saet_cuda_sort_ids(saet_ctx *c, device *d, const saet_array *ids, const id_
     if (key_bits > 63)
         saet_fail(c, SAET_ERROR_MEMORY, "%" PRId64 " ids of %" PRId64 " rows are too many to sort",
                   sort->count, sort->limit);
-    cub::DoubleBuffer<uint64_t> keys(scratch<uint64_t>(c, d, sort->count),
-                                     scratch<uint64_t>(c, d, sort->count));
-    if (failed(c)) return;
+    cub::DoubleBuffer<uint64_t> keys;
+    size_t key_bytes = (size_t)round_up(sort->count, 32) * sizeof(uint64_t), cub_bytes = 0;
+    auto run_cub = [&](void *memory) {
+        check(c, d,
+              cub::DeviceRadixSort::SortKeys(memory, cub_bytes, keys, sort->count, position_bits,
+                                             key_bits, stream_of(d)));
+    };
+    if (!failed(c)) run_cub(nullptr);
+    const tensor *room =
+        saet_tensor_new(c, SAET_SHAPE((int64_t)(2 * key_bytes + cub_bytes)), SAET_BOOL, d->tag);
+    if (!room) return;
+    auto *memory = static_cast<char *>(room->array.data);
+    keys = {reinterpret_cast<uint64_t *>(memory), reinterpret_cast<uint64_t *>(memory + key_bytes)};
+
     launch(d, make_keys, blocks_for(sort->count), BLOCK, ids->data, ids->dtype, *sort,
            position_bits, keys.Current(), site);
-    run_cub(c, d, [&](void *memory, size_t &bytes) {
-        return cub::DeviceRadixSort::SortKeys(memory, bytes, keys, sort->count, position_bits,
-                                              key_bits, stream_of(d));
-    });
-    if (!failed(c))
-        launch(d, read_keys, blocks_for(max_i64(sort->count, sort->limit + 1)), BLOCK,
-               keys.Current(), *sort, position_bits);
+    auto finish = [&] {
+        run_cub(memory + 2 * key_bytes);
+        if (!failed(c))
+            launch(d, read_keys, blocks_for(max_i64(sort->count, sort->limit + 1)), BLOCK,
+                   keys.Current(), *sort, position_bits);
+    };
+    /* Its small kernels leave most of the GPU idle. */
+    sort->ahead ? queue_beside(d, sort->ahead, room->storage, finish) : finish();
 }
 
 void saet_cuda_running_sum(saet_ctx *c, const device *d, int64_t *values, int64_t count) {
-    run_cub(c, d, [&](void *memory, size_t &bytes) {
-        return cub::DeviceScan::InclusiveSum(memory, bytes, values, values, count, stream_of(d));
-    });
+    size_t bytes = 0;
+    auto run_cub = [&](void *memory) {
+        check(c, d,
+              cub::DeviceScan::InclusiveSum(memory, bytes, values, values, count, stream_of(d)));
+    };
+    run_cub(nullptr);
+    if (void *memory = scratch<char>(c, d, (int64_t)bytes)) run_cub(memory);
 }

@@ -1,93 +1,102 @@
-/* Selecting by a threshold. A block takes a row. */
+/* Selecting by a threshold. The scores are read once, and leave a bit each. */
 #include "cuda/keys.cuh"
 #include "ops/threshold.h"
 
 namespace {
 
-/* Four adjacent scores, and which of them are selected. */
-template <typename real>
-struct marked_quad {
-    pack<real> z;
-    unsigned selected = 0;
+/* A warp reads so many rows of so many words at once, and each lane keeps one word's bits. */
+constexpr int WORDS_AT_ONCE = 4, ROWS_AT_ONCE = WARP / WORDS_AT_ONCE, WARPS = BLOCK / WARP;
 
-    DEVICE_INLINE marked_quad(const threshold_job &job, int64_t row, int64_t start, bool aligned) {
-        if (aligned)
-            mark(job, row, columns<true>(start, 0, 1, job.piece.columns));
-        else
-            mark(job, row, columns<false>(start, 0, 1, job.piece.columns));
-    }
-
-    template <bool aligned>
-    DEVICE_INLINE void mark(const threshold_job &job, int64_t row, columns<aligned> at) {
-        const score_piece &piece = job.piece;
-        z = load_quad<real>(line{piece.data, piece.dtype, row * piece.stride}, at);
-        pack<real> multiples = load_quad<real>(line{piece.rank_by, piece.rank_by_dtype, 0}, at);
-        pack<real> thresholds =
-            load_quad<real>(line{job.threshold, job.threshold_dtype, 0, job.threshold_stride}, at);
-        FOR_QUAD (i)
-            if (i < at.count && is_selected(job.nonzero, z.at[i],
-                                            piece.rank_by ? multiples.at[i] : 1, thresholds.at[i]))
-                selected |= 1U << i;
-    }
+struct marks {
+    uint32_t *words; /* [rows, per_row] */
+    int64_t per_row;
+    unsigned blocks_per_row;
 };
 
-template <typename real>
-__global__ void __launch_bounds__(BLOCK) count_selected(PARAMETER threshold_job job, bool aligned) {
+/* Writes the bits, or else the dense form. */
+template <typename T, bool dense>
+__global__ void __launch_bounds__(BLOCK) mark_selected(PARAMETER threshold_job job, marks all) {
+    follow_previous_kernel();
+    using real = real_for<T>;
+    const score_piece &piece = job.piece;
+    int lane = threadIdx.x % WARP;
+    int64_t first_row = (int64_t)(blockIdx.x / all.blocks_per_row) * ROWS_AT_ONCE,
+            first_word = ((int64_t)(blockIdx.x % all.blocks_per_row) * WARPS + threadIdx.x / WARP) *
+                         WORDS_AT_ONCE,
+            first_column = first_word * WARP + lane;
+    int rows = (int)min_i64(ROWS_AT_ONCE, piece.rows - first_row),
+        columns = (int)min_i64(WORDS_AT_ONCE * WARP, piece.columns - first_column);
+    const T *scores = static_cast<const T *>(piece.data) + first_row * piece.stride + first_column;
+    T z[ROWS_AT_ONCE][WORDS_AT_ONCE];
+#pragma unroll
+    for (int r = 0; r < ROWS_AT_ONCE; r++, scores += piece.stride)
+#pragma unroll
+        for (int w = 0; w < WORDS_AT_ONCE; w++)
+            z[r][w] = r < rows && w * WARP < columns ? scores[w * WARP] : T{};
+
+    uint32_t own_word = 0;
+#pragma unroll
+    for (int w = 0; w < WORDS_AT_ONCE; w++) {
+        int64_t column = first_column + w * WARP;
+        bool is_column = w * WARP < columns;
+        real multiple = is_column && piece.rank_by
+                            ? load<real>(piece.rank_by, piece.rank_by_dtype, column)
+                            : 1,
+             threshold = is_column && job.threshold ? load<real>(job.threshold, job.threshold_dtype,
+                                                                 column * job.threshold_stride)
+                                                    : 0;
+#pragma unroll
+        for (int r = 0; r < ROWS_AT_ONCE; r++) {
+            bool selected =
+                is_column && is_selected(job.nonzero, (real)z[r][w], multiple, threshold);
+            if constexpr (dense) {
+                int64_t place = (piece.first_row + first_row + r) * piece.columns + column;
+                if (!is_column || r >= rows) continue;
+                store(job.values.data, job.values.dtype, place,
+                      selected ? (real)z[r][w] : (real)job.absent);
+                job.mask[place] = selected;
+            } else {
+                uint32_t word = __ballot_sync(ALL_LANES, selected);
+                if (lane == r * WORDS_AT_ONCE + w) own_word = word;
+            }
+        }
+    }
+    int64_t word = first_word + lane % WORDS_AT_ONCE;
+    if (!dense && lane / WORDS_AT_ONCE < rows && word < all.per_row)
+        all.words[(first_row + lane / WORDS_AT_ONCE) * all.per_row + word] = own_word;
+}
+
+/* In these two, a block takes a row. */
+__global__ void __launch_bounds__(BLOCK) count_marks(PARAMETER threshold_job job, marks all) {
     follow_previous_kernel();
     for (int64_t row = blockIdx.x; row < job.piece.rows; row += gridDim.x) {
         int64_t count = 0;
-        for (int64_t start = threadIdx.x * QUAD; start < job.piece.columns; start += BLOCK * QUAD)
-            count += __popc(marked_quad<real>(job, row, start, aligned).selected);
+        BLOCK_STRIDE (word, all.per_row) count += __popc(all.words[row * all.per_row + word]);
         count = block_sum(count);
         if (threadIdx.x == 0) job.offsets[job.piece.first_row + row + 1] = count;
     }
 }
 
-template <typename real>
-__global__ void __launch_bounds__(BLOCK) write_sparse(PARAMETER threshold_job job, bool aligned) {
+template <typename T>
+__global__ void __launch_bounds__(BLOCK) write_marked(PARAMETER threshold_job job, marks all) {
     follow_previous_kernel();
     const int64_t *offsets = job.offsets + job.piece.first_row;
     if (offsets[job.piece.rows] > job.capacity) return;
     for (int64_t row = blockIdx.x; row < job.piece.rows; row += gridDim.x) {
-        int64_t position = offsets[row], end = offsets[row + 1];
-        for (int64_t first = 0; first < job.piece.columns && position < end;
-             first += BLOCK * QUAD) {
-            int64_t start = first + threadIdx.x * QUAD;
-            marked_quad<real> quad(job, row, start, aligned);
-            if (!__syncthreads_or((int)quad.selected)) continue;
+        const T *scores = static_cast<const T *>(job.piece.data) + row * job.piece.stride;
+        int64_t position = offsets[row];
+        for (int64_t first = 0; first < all.per_row; first += BLOCK) {
+            int64_t word = first + threadIdx.x;
+            uint32_t bits = word < all.per_row ? all.words[row * all.per_row + word] : 0;
             int total;
-            int64_t place = position + sum_before(__popc(quad.selected), &total);
+            for (int64_t place = position + sum_before(__popc(bits), &total); bits;
+                 bits &= bits - 1, place++) {
+                int64_t column = word * WARP + __ffs((int)bits) - 1;
+                store(job.values.data, job.values.dtype, place, (real_for<T>)scores[column]);
+                store_integer(job.ids.data, job.ids.dtype, place, column);
+                job.row_of[place] = job.piece.first_row + row;
+            }
             position += total;
-            FOR_QUAD (i) {
-                if (!(quad.selected >> i & 1)) continue;
-                store(job.values.data, job.values.dtype, place, quad.z.at[i]);
-                store_integer(job.ids.data, job.ids.dtype, place, start + i);
-                job.row_of[place++] = job.piece.first_row + row;
-            }
-        }
-    }
-}
-
-template <typename real>
-__global__ void __launch_bounds__(BLOCK) write_dense(PARAMETER threshold_job job, bool aligned) {
-    follow_previous_kernel();
-    for (int64_t row = blockIdx.x; row < job.piece.rows; row += gridDim.x) {
-        int64_t offset = (job.piece.first_row + row) * job.piece.columns;
-        for (int64_t start = threadIdx.x * QUAD; start < job.piece.columns; start += BLOCK * QUAD) {
-            marked_quad<real> quad(job, row, start, aligned);
-            pack<bool> mask;
-            FOR_QUAD (i) {
-                mask.at[i] = quad.selected >> i & 1;
-                if (!mask.at[i]) quad.z.at[i] = (real)job.absent;
-            }
-            auto write = [&](auto at) {
-                store_quad(line{job.values.data, job.values.dtype, offset}, at, quad.z);
-                store_quad(job.mask + offset, at, mask);
-            };
-            if (aligned)
-                write(columns<true>(start, 0, 1, job.piece.columns));
-            else
-                write(columns<false>(start, 0, 1, job.piece.columns));
         }
     }
 }
@@ -97,16 +106,20 @@ __global__ void __launch_bounds__(BLOCK) write_dense(PARAMETER threshold_job job
 void saet_threshold_cuda(saet_call *call, const threshold_job *job) {
     const score_piece &piece = job->piece;
     const device *d = call->device;
-    bool aligned = lines_are_aligned(piece.columns, piece, job->values) &&
-                   starts_aligned(piece.rank_by, piece.rank_by_dtype) &&
-                   starts_aligned(job->threshold, job->threshold_dtype) &&
-                   starts_aligned(job->mask, SAET_BOOL);
-    unsigned blocks = blocks_for(piece.rows, 1);
-    with_real(piece.dtype, [&](auto zero) {
-        using real = decltype(zero);
-        if (job->mask) return launch(d, write_dense<real>, blocks, BLOCK, *job, aligned);
-        launch(d, count_selected<real>, blocks, BLOCK, *job, aligned);
+    int64_t per_row = divide_up(piece.columns, WARP);
+    saet_scope scope = saet_scope_begin(call->c);
+    marks all = {job->mask ? nullptr : scratch<uint32_t>(call->c, d, piece.rows * per_row), per_row,
+                 (unsigned)divide_up(per_row, WARPS * WORDS_AT_ONCE)};
+    auto tiles = (unsigned)(divide_up(piece.rows, ROWS_AT_ONCE) * all.blocks_per_row);
+    with_float_type(piece.dtype, [&](auto type) {
+        using T = decltype(type);
+        if (failed(call->c)) return;
+        if (job->mask) return launch(d, mark_selected<T, true>, tiles, BLOCK, *job, all);
+        launch(d, mark_selected<T, false>, tiles, BLOCK, *job, all);
+        launch(d, count_marks, blocks_for(piece.rows, 1), BLOCK, *job, all);
         saet_cuda_running_sum(call->c, d, job->offsets + piece.first_row, piece.rows + 1);
-        if (!failed(call->c)) launch(d, write_sparse<real>, blocks, BLOCK, *job, aligned);
+        if (!failed(call->c))
+            launch(d, write_marked<T>, blocks_for(piece.rows, 1), BLOCK, *job, all);
     });
+    saet_scope_end(call->c, scope);
 }

@@ -3,7 +3,7 @@
 
 namespace {
 
-constexpr int MOST_FOR_ONE_READ = BLOCK / 2;
+constexpr int MOST_FOR_ONE_READ = BLOCK / 2, MOST_IN_SHORT_ROW = 16384;
 
 struct topk_job : topk_outputs {
     score_piece piece;
@@ -98,18 +98,67 @@ __global__ void __launch_bounds__(BLOCK, 4) select_rows(PARAMETER topk_job job) 
     }
 }
 
+/* The dense form: a value where it is selected and otherwise 0, and a mask. */
+template <typename real>
+DEVICE_INLINE void write_kept(const topk_job &job, int64_t row, int64_t column, real value,
+                              bool selected) {
+    int64_t place = (job.piece.first_row + row) * job.piece.columns + column;
+    selected &= !(job.attrs.relu && value <= 0);
+    store(job.values.data, job.values.dtype, place, selected ? value : 0);
+    static_cast<bool *>(job.ids.data)[place] = selected;
+}
+
 template <typename T>
-__global__ void __launch_bounds__(BLOCK) keep_in_rows(PARAMETER topk_job job) {
+__global__ void __launch_bounds__(BLOCK) keep_in_long_rows(PARAMETER topk_job job) {
     follow_previous_kernel();
     for (int64_t index = blockIdx.x; index < job.piece.rows; index += gridDim.x) {
         keyed_row<T> row(job.piece, index, false);
-        int64_t start = index * job.piece.columns;
         visit_in_order(row, 0, job.piece.columns, find_cutoff(row, job.attrs.k), 0, 0,
                        [&](int64_t id, key_for<T>, int64_t place) {
-                           static_cast<T *>(job.values.data)[start + id] =
-                               place >= 0 ? row.values[id] : T{};
-                           static_cast<bool *>(job.ids.data)[start + id] = place >= 0;
+                           write_kept(job, index, id, (real_for<T>)row.values[id], place >= 0);
                        });
+    }
+}
+
+/* The key of a bf16 ends in 16 zeros, so only its upper half is kept. */
+DEVICE_INLINE int halves_that_reach(const uint4 *halves, int loads, uint32_t bound) {
+    int reached = 0;
+#pragma unroll 2
+    for (int i = threadIdx.x; i < loads; i += WARP) {
+        uint4 eight = halves[i];
+        for (uint32_t two : {eight.x, eight.y, eight.z, eight.w})
+            reached += (two >= bound) + (two << 16 >= bound);
+    }
+    return reached;
+}
+
+/* AuxK's case: a row of bf16 whose keys a warp can hold in shared memory. */
+__global__ void __launch_bounds__(WARP) keep_in_short_rows(PARAMETER topk_job job) {
+    follow_previous_kernel();
+    extern __shared__ uint4 halves[];
+    constexpr uint32_t LOWEST_BIT = 1 << 16;
+    keyed_row<bf16> row(job.piece, blockIdx.x, false);
+    int loads = (int)row.loads(), k = (int)job.attrs.k, columns = (int)job.piece.columns;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < loads; i += WARP) {
+        auto keys = row.keys(i);
+        auto two = [&](int j) { return __byte_perm(keys.at[j], keys.at[j + 1], 0x7632); };
+        halves[i] = {two(0), two(2), two(4), two(6)};
+    }
+    __syncwarp();
+    uint32_t floor = kth_highest(
+        k, LOWEST_BIT, [&](uint32_t bound) { return halves_that_reach(halves, loads, bound); });
+    int ties_wanted = k - warp_count(halves_that_reach(halves, loads, floor + LOWEST_BIT));
+#pragma unroll 4
+    for (int first = 0; first < columns; first += WARP) {
+        int column = min(first + (int)threadIdx.x, columns - 1);
+        uint32_t key = reinterpret_cast<const uint16_t *>(halves)[column] * LOWEST_BIT;
+        unsigned ties = __ballot_sync(ALL_LANES, key == floor);
+        bool selected =
+            key > floor || (key == floor && __popc(ties & ((1U << threadIdx.x) - 1)) < ties_wanted);
+        ties_wanted -= __popc(ties);
+        if (first + (int)threadIdx.x < columns)
+            write_kept(job, blockIdx.x, column, (float)row.values[column], selected);
     }
 }
 
@@ -131,11 +180,11 @@ extern "C" void saet_topk_cuda(saet_call *call) {
         for (int output : {SELECTED_VALUES, SELECTED_IDS})
             saet_fill(call->c, saet_output_tensor(call, output), 0);
     if (job.attrs.k == 0 || job.values.count == 0) return;
+    bool keeps = job.ids.dtype == SAET_BOOL, needs_lists = !keeps && job.attrs.k > MOST_CANDIDATES;
     scores s = saet_open_scores(call, saet_output_tensor(call, SELECTED_CENTRED_X), true);
-    if (failed(call->c) || saet_cuda_fused_topk(s, job) ||
+    if (failed(call->c) || (!keeps && saet_cuda_fused_topk(s, job)) ||
         !saet_cut_scores(&s, rows_per_piece(s), s.columns))
         return;
-    bool keeps = job.ids.dtype == SAET_BOOL, needs_lists = !keeps && job.attrs.k > MOST_CANDIDATES;
     int64_t most_blocks = needs_lists ? min_i64(s.piece_rows, 512) : s.piece_rows;
     if (needs_lists)
         job.long_lists = scratch<candidate<uint64_t>>(call->c, d, most_blocks * job.attrs.k);
@@ -143,8 +192,15 @@ extern "C" void saet_topk_cuda(saet_call *call) {
     for (int64_t first_row = 0; first_row < s.rows; first_row += s.piece_rows) {
         job.piece = saet_score_piece(&s, first_row, 0);
         if (failed(call->c)) return;
+        if (keeps && s.dtype == SAET_BF16 && !s.rank_by.data && s.columns <= MOST_IN_SHORT_ROW &&
+            job.piece.rows <= INT32_MAX) {
+            size_t bytes = (size_t)round_up(s.columns, 8) * sizeof(bf16);
+            launch(d, keep_in_short_rows, (unsigned)job.piece.rows,
+                   threads_with_memory{WARP, bytes}, job);
+            continue;
+        }
         with_float_type(s.dtype, [&](auto type) {
-            launch(d, keeps ? keep_in_rows<decltype(type)> : select_rows<decltype(type)>,
+            launch(d, keeps ? keep_in_long_rows<decltype(type)> : select_rows<decltype(type)>,
                    blocks_for(min_i64(job.piece.rows, most_blocks), 1), BLOCK, job);
         });
     }

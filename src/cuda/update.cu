@@ -39,7 +39,7 @@ struct weight_stretch {
     const update_job &job;
     int64_t row;
     span<aligned> at;
-    stretch<real> weights, g;
+    stretch<real, aligned> weights, g;
 
     DEVICE_INLINE weight_stretch(const update_job &of, int64_t own_row, span<aligned> own)
         : job(of), row(own_row), at(own) {}
@@ -53,7 +53,8 @@ struct weight_stretch {
         FOR_STRETCH(q) weights.quad[q] = stream_in(in(job.weights), at.quad(q));
     }
 
-    DEVICE_INLINE real inner(const stretch<real> &a, const stretch<real> &b) const {
+    DEVICE_INLINE real inner(const stretch<real, aligned> &a,
+                             const stretch<real, aligned> &b) const {
         real sum = 0;
         FOR_STRETCH(q) sum += dot(a.quad[q], b.quad[q]);
         return sum;
@@ -63,14 +64,14 @@ struct weight_stretch {
         FOR_STRETCH(q) FOR_QUAD (i) g.quad[q].at[i] -= along_row * weights.quad[q].at[i];
     }
 
-    DEVICE_INLINE stretch<real> moment(void *array) const {
-        stretch<real> values = {};
+    DEVICE_INLINE stretch<real, aligned> moment(void *array) const {
+        stretch<real, aligned> values = {};
         if (array) FOR_STRETCH(q) values.quad[q] = stream_in(in(array), at.quad(q));
         return values;
     }
 
     DEVICE_INLINE void update(const update_rule<real> &rule) {
-        stretch<real> first = moment(job.first), second = moment(job.second);
+        stretch<real, aligned> first = moment(job.first), second = moment(job.second);
         real clip = job.total_square ? (real)clip_factor(&job) : 1;
         FOR_STRETCH(q) {
             FOR_QUAD (i) {
@@ -97,7 +98,7 @@ struct weight_stretch {
 template <typename real, bool aligned>
 __global__ void __launch_bounds__(MOST_WARPS *WARP, 1)
     update_stretches(PARAMETER update_job job, PARAMETER update_rule<real> rule,
-                     stretches<real> cut) {
+                     stretches<real, aligned> cut) {
     follow_previous_kernel();
     unsigned task = blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
     weight_stretch<real, aligned> own(job, task / (unsigned)cut.count,
@@ -117,7 +118,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP, 1)
 template <typename real, bool aligned>
 __global__ void __launch_bounds__(BLOCK)
     pass_over_rows(PARAMETER update_job job, PARAMETER update_rule<real> rule,
-                   stretches<real> cut) {
+                   stretches<real, aligned> cut) {
     follow_previous_kernel();
     enum { PROJECT, UPDATE_OR_MEASURE, RESCALE };
     bool measures = job.row_squares, frozen = *job.fault_flag;
@@ -148,13 +149,43 @@ __global__ void __launch_bounds__(BLOCK)
     }
 }
 
+/* A bias is too short to fill the GPU, and is done soonest by a thread for each weight. */
+template <typename real>
+__global__ void update_elements(PARAMETER update_job job, PARAMETER update_rule<real> rule) {
+    follow_previous_kernel();
+    auto *weights = static_cast<real *>(job.weights), *firsts = static_cast<real *>(job.first),
+         *seconds = static_cast<real *>(job.second);
+    GRID_STRIDE (i, job.gradient.rows * job.gradient.width) {
+        bool frozen = *job.fault_flag;
+        real weight = weights[i], first = firsts ? firsts[i] : 0, second = seconds ? seconds[i] : 0,
+             g = 0;
+        for (int t = 0; t < job.gradient.count; t++)
+            g += load<real>(job.gradient.terms[t].source, job.gradient.terms[t].source_dtype, i);
+        if (frozen) return;
+        weights[i] = weight = updated_weight(rule.of, seconds != nullptr, weight,
+                                             (real)clip_factor(&job) * g, &first, &second);
+        if (firsts) firsts[i] = first;
+        if (seconds) seconds[i] = second;
+        if (job.bf16_copy) reinterpret_cast<bf16 *>(job.bf16_copy)[i] = (bf16)weight;
+    }
+}
+
+bool is_short_and_plain(const update_job &job) {
+    const row_sum &sum = job.gradient;
+    return sum.rows * sum.width <= 1 << 18 && !job.unit_rows && !job.row_squares &&
+           std::none_of(sum.terms, sum.terms + sum.count,
+                        [](const planned_term &t) { return t.starts || t.coefs; });
+}
+
 template <typename real, bool aligned>
 void launch_update(const device *d, const update_job &job) {
     update_rule<real> rule;
     for (int i = 0; i < RULE_NUMBERS; i++) rule.of[i] = (real)job.rule[i];
-    stretches<real> cut(job.gradient.width);
+    stretches<real, aligned> cut(job.gradient.width);
     int64_t rows = job.gradient.rows, warps = job.unit_rows ? cut.count : 1;
-    if (job.row_squares || warps > MOST_WARPS)
+    if (is_short_and_plain(job))
+        launch(d, update_elements<real>, blocks_for(rows * job.gradient.width), BLOCK, job, rule);
+    else if (job.row_squares || warps > MOST_WARPS)
         launch(d, pass_over_rows<real, aligned>, blocks_for(rows, 1),
                (unsigned)min_i64(cut.count * WARP, BLOCK), job, rule, cut);
     else

@@ -4,31 +4,41 @@
 
 #include "ops/entries.h"
 
-/* A row at a time, as far as its outputs are there:
+/* Group g is the latents [bounds[g], bounds[g + 1]). Those in no group do not count. */
+typedef struct {
+    int64_t count, bounds[SAET_MAX_PREFIXES + 1];
+} latent_groups;
 
-       decoded  = the sum of value * weight[id], over the ids in [start, stop), plus the bias
-       residual = target - decoded                 (without values, the residual is the target)
-       errors   = |residual|^2
-       dots     = <residual, weight[id]> for each entry, or 0 outside [start, stop)             */
+/* A row at a time, as far as its outputs are there. Mostly there is one group.
+
+       decoded[g]  = bias + the sum of value * weight[id] over groups 0 to g
+       residual[g] = target - decoded[g]           (without values, the residual is the target)
+       errors      = the sum of |residual[g]|^2
+       pull[g]     = the sum of residual[g] and the later ones: all that group g is a part of
+       dots        = <pull[its group], weight[id]> for each entry, or 0 if it does not count     */
 typedef struct {
     entries codes;
-    int64_t start, stop, width;
-    saet_dtype dtype;        /* of everything but the three below */
-    saet_dtype weight_dtype; /* also of rounded_residual */
+    latent_groups groups;
+    int64_t width;
+    saet_dtype dtype;        /* of everything that names no other */
+    saet_dtype weight_dtype; /* also of pulls */
     const void *values, *weight, *bias, *target;
-    void *decoded, *residual, *rounded_residual, *dots;
-    void *errors;     /* in the dtype of sums */
-    bool sorts_ahead; /* the backward will sort the ids, which a GPU can do meanwhile */
+    void *decoded, *residual; /* the last group's */
+    void *first_pull, *dots;
+    void *pulls;        /* [groups * rows, width] */
+    int64_t *pull_rows; /* each entry's row of those */
+    void *errors;       /* in the dtype of sums */
 } decode_job;
 
 SAET_BEGIN_DECLS
 void saet_decode_cuda(saet_call *call, const decode_job *job);
 SAET_END_DECLS
 
-/* Entry i's latent, or -1 if it does not count. */
-SHARED_INLINE int64_t counted_latent(const decode_job *job, int64_t i) {
-    int64_t id = entry_column(&job->codes, i);
-    return id >= job->start && id < job->stop ? id : -1;
+/* -1 for a latent in no group, and for the -1 of a bad id. */
+SHARED_INLINE int group_of(const latent_groups *groups, int64_t latent) {
+    int group = -1;
+    while (group < groups->count && latent >= groups->bounds[group + 1]) group++;
+    return group < groups->count ? group : -1;
 }
 
 #endif

@@ -35,6 +35,14 @@ static void keep_topk_shape(saet_call *call) {
     saet_declare_output(call, x.shape, SAET_BOOL);
 }
 
+static void linear_keep_topk_shape(saet_call *call) {
+    saet_shape shape = saet_check_select_inputs(call);
+    check_k(call, shape.dims[1]);
+    saet_declare_output(call, shape, saet_input(call, SELECT_X).dtype);
+    saet_declare_output(call, shape, SAET_BOOL);
+    saet_declare_centred(call, saet_centred_input(call));
+}
+
 DECLARE_KERNEL(topk);
 BUILTIN_OP(topk, TAKES(select_attrs), .shape = topk_shape, .backward = saet_select_backward,
            FORWARD(SAET_FLOATS, topk));
@@ -42,6 +50,9 @@ BUILTIN_OP(keep_topk, TAKES(select_attrs), .shape = keep_topk_shape,
            .backward = saet_select_backward, FORWARD(SAET_FLOATS, topk));
 BUILTIN_OP(linear_topk, TAKES(select_attrs), .flags = SAET_OP_OPTIONAL_GRADS,
            .shape = linear_topk_shape, .backward = saet_select_backward,
+           FORWARD(SAET_FLOATS, topk));
+BUILTIN_OP(linear_keep_topk, TAKES(select_attrs), .flags = SAET_OP_OPTIONAL_GRADS,
+           .shape = linear_keep_topk_shape, .backward = saet_select_backward,
            FORWARD(SAET_FLOATS, topk));
 
 saet_selection saet_topk(saet_ctx *c, saet_tensor x, int64_t k, saet_order order) {
@@ -62,33 +73,53 @@ saet_codes saet_linear_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int6
     return saet_apply_encoder(c, &linear_topk_op, x, weight, SAET_NONE, k, options);
 }
 
+saet_codes saet_linear_keep_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
+                                 const saet_encoder_options *options) {
+    return saet_apply_encoder(c, &linear_keep_topk_op, x, weight, SAET_NONE, k, options);
+}
+
 /* The maximum is a top-1 along the axis, once that axis is last. */
 static saet_tensor with_axis_last(saet_ctx *c, saet_tensor t, int axis) {
     return axis == SAET_ALL_AXES ? saet_reshape(c, t, SAET_SHAPE(saet_count(c, t)))
                                  : saet_transpose(c, t, axis, -1);
 }
 
+enum { MAX_VALUES, MAX_IDS, MAX_PART };
+
+/* One thread, or one block of a GPU, takes a row. So a single long one is cut into equal parts. */
+static int64_t parts_of(saet_ctx *c, saet_tensor x, int axis) {
+    int64_t count = saet_count(c, x);
+    return axis == SAET_ALL_AXES && count > 1 << 14 ? min_i64(count & -count, 64) : 1;
+}
+
 static void max_shape(saet_call *call) {
     saet_ctx *c = call->c;
     int axis = *(const int *)saet_attrs(call);
     saet_shape shape = typed_input(call, 0, SAET_FLOATS, "x").shape;
-    saet_tensor rows = with_axis_last(c, saet_input_tensor(call, 0), axis);
+    saet_tensor x = saet_input_tensor(call, 0), rows = with_axis_last(c, x, axis);
     REQUIRE(call, saet_dim(c, rows, -1) > 0, SHAPE, "an empty axis has no maximum");
-    saet_selection best = saet_topk(c, rows, 1, SAET_LARGEST);
+    int64_t parts = parts_of(c, x, axis);
+    if (parts > 1) rows = saet_reshape(c, rows, SAET_SHAPE(parts, -1));
+    saet_selection in_rows = saet_topk(c, rows, 1, SAET_LARGEST), best = in_rows;
+    if (parts > 1) best = saet_topk(c, with_axis_last(c, best.values, axis), 1, SAET_LARGEST);
     shape = axis == SAET_ALL_AXES ? SAET_SCALAR
                                   : saet_without_axis(shape, saet_check_axis(c, axis, shape.rank));
     saet_declare_result(call, saet_reshape(c, with_axis_last(c, best.values, axis), shape));
-    saet_declare_result(call, best.ids);
+    saet_declare_result(call, in_rows.ids);
+    if (parts > 1) saet_declare_result(call, best.ids);
 }
 
 static void max_backward(saet_call *call) {
     saet_ctx *c = call->c;
     int axis = *(const int *)saet_attrs(call);
-    saet_tensor x = saet_input_tensor(call, 0), g = saet_output_grad_tensor(call, 0);
+    saet_tensor x = saet_input_tensor(call, 0), g = saet_output_grad_tensor(call, MAX_VALUES);
     bool all = axis == SAET_ALL_AXES;
+    int64_t parts = parts_of(c, x, axis);
     g = with_axis_last(c, all ? g : saet_unsqueeze(c, g, axis), axis);
-    saet_tensor rows = saet_scatter_add_cols(c, saet_output_tensor(call, 1), g,
-                                             all ? saet_count(c, x) : saet_dim(c, x, axis));
+    if (parts > 1)
+        g = saet_unsqueeze(c, saet_scatter_add_cols(c, saet_output_tensor(call, MAX_PART), g, parts), 1);
+    saet_tensor rows = saet_scatter_add_cols(c, saet_output_tensor(call, MAX_IDS), g,
+                                             all ? saet_count(c, x) / parts : saet_dim(c, x, axis));
     saet_add_grad(call, 0, saet_reshape(c, with_axis_last(c, rows, axis), saet_shape_of(c, x)));
 }
 
@@ -137,6 +168,7 @@ static void write_row(const row_results *out, selector *s, int64_t row) {
                (size_t)(out->columns * element_bytes(out->values.dtype)));
         memset((bool *)out->ids.data + start, 0, (size_t)out->columns);
         for (int64_t i = 0; i < s->count; i++) {
+            if (out->attrs.relu && s->values[i] <= 0) continue;
             store_real(out->values.data, out->values.dtype, start + s->ids[i], s->values[i]);
             ((bool *)out->ids.data)[start + s->ids[i]] = true;
         }

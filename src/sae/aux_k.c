@@ -5,6 +5,7 @@
 
    So many entries a row would swamp the sparse kernels. The dead latents' rows are gathered
    instead, and the products are small and dense. */
+#include "sae/sharded.h"
 #include "sae/training.h"
 
 #include "saetape/ops.h"
@@ -39,14 +40,13 @@ static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_au
     if (gathered > trainer->sae->shard.count) gathered = trainer->sae->shard.count;
     saet_tensor ids = saet_nonzero(c, trainer->firing.judged.mask, gathered);
 
-    saet_tensor x = saet_is_none(aux->pre_bias) ? aux->x : saet_sub(c, aux->x, aux->pre_bias);
     saet_tensor bias =
         saet_add(c, saet_gather(c, aux->bias, ids), padding_bias(c, trainer, dead, gathered));
-    saet_tensor z = saet_linear(c, x, saet_gather(c, aux->encoder, ids), bias);
-
     int64_t d = saet_dim(c, aux->residual, -1), k = d > 1 ? d / 2 : 1;
-    saet_tensor a = saet_relu(c, k < all_dead ? saet_all_keep_topk(c, z, k) : z);
-    return saet_all_sum(c, saet_matmul(c, a, saet_gather(c, aux->decoder, ids)));
+    saet_codes a = saet_all_linear_keep_topk(c, aux->x, saet_gather(c, aux->encoder, ids),
+                                             k < all_dead ? k : all_dead,
+                                             SAET_ENCODER(.bias = bias, .pre_bias = aux->pre_bias));
+    return saet_all_sum(c, saet_sparse_linear(c, a, saet_gather(c, aux->decoder, ids), SAET_NONE));
 }
 
 saet_tensor saet_add_aux_k(saet_ctx *c, saet_trainer *trainer, saet_tensor loss,

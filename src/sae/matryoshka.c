@@ -14,23 +14,18 @@ static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
     saet_tensor x = rows[0], w_dec = saet_sae_tensor(c, sae, "W_dec");
     saet_codes f = saet_batchtopk_training_codes(c, sae, trainer, x);
 
-    /* Each prefix adds one group to the prefix before it, so every entry is decoded once. */
-    saet_tensor decoded = saet_sae_tensor(c, sae, "b_dec"), mse = SAET_NONE, sum = SAET_NONE;
-    int64_t start = 0;
-    for (int i = 0; i < PREFIXES; i++) {
-        int64_t prefix = saet_sae_latents(c, sae) * thirty_seconds_in_prefix[i] / 32;
-        int64_t stop = saet_in_shard(saet_sae_shard(c, sae), prefix);
-        saet_tensor group = saet_sparse_linear_range(c, f, w_dec, SAET_NONE, start, stop);
-        decoded = saet_add(c, decoded, saet_all_sum(c, group));
-        mse = saet_mse(c, decoded, x);
-        sum = i == 0 ? mse : saet_add(c, sum, mse);
-        start = stop;
-    }
+    int64_t prefixes[PREFIXES];
+    for (int i = 0; i < PREFIXES; i++)
+        prefixes[i] = saet_in_shard(saet_sae_shard(c, sae),
+                                    saet_sae_latents(c, sae) * thirty_seconds_in_prefix[i] / 32);
+    saet_fit fit = saet_all_sparse_linear_nested_mse(c, f, w_dec, saet_sae_tensor(c, sae, "b_dec"),
+                                                     x, prefixes, PREFIXES);
 
-    double to_fvu = (double)saet_sae_width(c, sae, 0) / saet_sae_variance(c, sae, 0);
-    saet_tensor mean_fvu = saet_scale(c, sum, to_fvu / PREFIXES), e = saet_sub(c, x, decoded);
+    double variance = saet_sae_variance(c, sae, 0), d = (double)saet_sae_width(c, sae, 0);
+    saet_tensor mean_fvu = saet_scale(c, fit.mse, d / variance), e = fit.residual;
+    saet_tensor last_error = saet_mean(c, saet_square(c, saet_row_norms(c, e)), 0);
     return (saet_loss){.total = saet_dictionary_add_aux_k(c, sae, trainer, mean_fvu, x, e),
-                       .fvu = saet_scale(c, mse, to_fvu)};
+                       .fvu = saet_scale(c, last_error, 1 / variance)};
 }
 
 const saet_arch saet_matryoshka_arch = {

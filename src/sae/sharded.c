@@ -24,6 +24,14 @@ saet_codes saet_all_linear_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, 
     return with_winners(c, own, saet_all_keep_topk(c, saet_codes_values(c, own), k));
 }
 
+saet_codes saet_all_linear_keep_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
+                                     const saet_encoder_options *options) {
+    if (saet_ranks(c) == 1) return saet_linear_keep_topk(c, x, weight, k, options);
+    if (!saet_is_none(options->pre_bias)) x = saet_sub(c, x, options->pre_bias);
+    saet_tensor z = saet_linear(c, x, weight, options->bias);
+    return saet_codes_from_dense(c, saet_relu(c, saet_all_keep_topk(c, z, k)));
+}
+
 static saet_tensor padded_with_zeros(saet_ctx *c, saet_tensor matrix, int64_t columns) {
     saet_shape missing = SAET_SHAPE(saet_dim(c, matrix, 0), columns - saet_dim(c, matrix, 1));
     if (missing.dims[1] == 0) return matrix;
@@ -53,10 +61,30 @@ saet_tensor saet_all_sparse_linear(saet_ctx *c, saet_codes codes, saet_tensor we
     return saet_add(c, saet_all_sum(c, saet_sparse_linear(c, codes, weight, SAET_NONE)), bias);
 }
 
+static saet_tensor residual_of(saet_ctx *c, saet_tensor decoded, saet_tensor target) {
+    return saet_sub(c, saet_detach(c, target), saet_detach(c, decoded));
+}
+
 saet_fit saet_all_sparse_linear_mse(saet_ctx *c, saet_codes codes, saet_tensor weight,
                                     saet_tensor bias, saet_tensor target) {
     if (saet_ranks(c) == 1) return saet_sparse_linear_mse(c, codes, weight, bias, target);
     saet_tensor decoded = saet_all_sparse_linear(c, codes, weight, bias);
-    return (saet_fit){.mse = saet_mse(c, decoded, target),
-                      .residual = saet_sub(c, saet_detach(c, target), saet_detach(c, decoded))};
+    return (saet_fit){saet_mse(c, decoded, target), residual_of(c, decoded, target)};
+}
+
+saet_fit saet_all_sparse_linear_nested_mse(saet_ctx *c, saet_codes codes, saet_tensor weight,
+                                           saet_tensor bias, saet_tensor target,
+                                           const int64_t *prefixes, int count) {
+    if (saet_ranks(c) == 1)
+        return saet_sparse_linear_nested_mse(c, codes, weight, bias, target, prefixes, count);
+    /* Each prefix adds one group to the prefix before it, so every entry is decoded once. */
+    saet_tensor decoded = bias, sum = SAET_NONE;
+    for (int i = 0; i < count; i++) {
+        saet_tensor group = saet_sparse_linear_range(c, codes, weight, SAET_NONE,
+                                                     i > 0 ? prefixes[i - 1] : 0, prefixes[i]);
+        decoded = saet_add(c, decoded, saet_all_sum(c, group));
+        saet_tensor mse = saet_mse(c, decoded, target);
+        sum = i == 0 ? mse : saet_add(c, sum, mse);
+    }
+    return (saet_fit){saet_scale(c, sum, 1.0 / count), residual_of(c, decoded, target)};
 }

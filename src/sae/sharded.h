@@ -8,6 +8,8 @@
 /* This rank's part of each row's k largest z. */
 saet_codes saet_all_linear_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
                                 const saet_encoder_options *options);
+saet_codes saet_all_linear_keep_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
+                                     const saet_encoder_options *options);
 
 typedef struct {
     saet_codes codes;       /* this rank's part */
@@ -22,5 +24,9 @@ saet_tensor saet_all_sparse_linear(saet_ctx *c, saet_codes codes, saet_tensor we
                                    saet_tensor bias);
 saet_fit saet_all_sparse_linear_mse(saet_ctx *c, saet_codes codes, saet_tensor weight,
                                     saet_tensor bias, saet_tensor target);
+/* The prefixes count this rank's latents. */
+saet_fit saet_all_sparse_linear_nested_mse(saet_ctx *c, saet_codes codes, saet_tensor weight,
+                                           saet_tensor bias, saet_tensor target,
+                                           const int64_t *prefixes, int count);
 
 #endif

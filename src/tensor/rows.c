@@ -1,22 +1,26 @@
 #include "tensor/rows.h"
 
-bool saet_ids_are_sorted(const saet_ctx *c, const tensor *ids, int64_t limit) {
+static bool are_sorted(const saet_ctx *c, const tensor *ids, int64_t limit) {
     const derived *kept = &ids->storage->id_sort;
     return saet_derived_is_current(c, ids, kept) && kept->source == ids->array.data &&
            kept->count == ids->array.count && kept->parameter == limit;
 }
 
-bool saet_sort_ids(saet_ctx *c, tensor *ids, int64_t limit, const char *where, id_sort *sort) {
+static bool sort_ids(saet_ctx *c, tensor *ids, int64_t limit, const char *where, bool ahead,
+                     id_sort *sort) {
     if (!ids || failed(c)) return false;
     derived *kept = &ids->storage->id_sort;
     int64_t count = ids->array.count;
-    bool current = saet_ids_are_sorted(c, ids, limit);
+    bool current = are_sorted(c, ids, limit);
     if (!current &&
         !saet_derived_renew(c, ids, kept, count, (size_t)(limit + 1 + count) * sizeof(int64_t)))
         return false;
     int64_t *memory = kept->result->data;
-    *sort =
-        (id_sort){.count = count, .limit = limit, .starts = memory, .order = memory + limit + 1};
+    *sort = (id_sort){.count = count,
+                      .limit = limit,
+                      .starts = memory,
+                      .order = memory + limit + 1,
+                      .ahead = ahead ? kept->result : NULL};
     if (!current) {
         device *d = c->devices[ids->array.device];
         saet_scope scope = saet_scope_begin(c);
@@ -27,6 +31,16 @@ bool saet_sort_ids(saet_ctx *c, tensor *ids, int64_t limit, const char *where, i
     }
     /* The scope holds on to it, in case these ids are sorted for another limit meanwhile. */
     return saet_tensor_over(c, kept->result, &(saet_array){0}) != NULL;
+}
+
+bool saet_sort_ids(saet_ctx *c, tensor *ids, int64_t limit, const char *where, id_sort *sort) {
+    return sort_ids(c, ids, limit, where, false, sort);
+}
+
+void saet_sort_ids_ahead(saet_ctx *c, tensor *ids, int64_t limit, const char *where) {
+    id_sort unused;
+    if (ids && ids->array.device != SAET_CPU && ids->array.count > 0)
+        sort_ids(c, ids, limit, where, true, &unused);
 }
 
 /* Runs of 32, and longer ones where there would be thousands. */

@@ -13,6 +13,7 @@ enum { MAX_TERMS = 32 };
 struct id_sort {
     int64_t count, limit;
     int64_t *starts, *order;
+    storage *ahead; /* if set, it holds the two, and nothing reads them before a term's plan */
 };
 
 /* One term of a sum [rows, width], as the tape holds it. All of its tensors are row-major.
@@ -119,9 +120,10 @@ SHARED_INLINE sorted_entry look_up_entry(const term_plan *plan, int64_t position
     return entry;
 }
 
-bool saet_ids_are_sorted(const saet_ctx *c, const tensor *ids, int64_t limit);
 /* Sorts row-major ids in [0, limit). The sort is kept with them for all who need it. */
 bool saet_sort_ids(saet_ctx *c, tensor *ids, int64_t limit, const char *where, id_sort *sort);
+/* Starts a sort that a backward will need, where the device can run it beside other work. */
+void saet_sort_ids_ahead(saet_ctx *c, tensor *ids, int64_t limit, const char *where);
 /* Readies terms that add up to an array like `like`. The plan's memory belongs to the current
  * scope. */
 bool saet_plan_sum(saet_ctx *c, const saet_array *like, const term *terms, int count,

@@ -360,6 +360,12 @@ REFERENCE(linear_topk) {
     free(z.at);
 }
 
+REFERENCE(linear_keep_topk) {
+    reference_linear(self, in, out);
+    keep_best(out, width_of(out), case_k(self, width_of(out)), &in[4]);
+    rectify(self, out);
+}
+
 REFERENCE(linear_batch_topk) {
     reference_linear(self, in, out);
     keep_best(out, out->count, rows_of(out) * case_k(self, width_of(out)), &in[4]);
@@ -389,14 +395,30 @@ REFERENCE(residual_em) {
 }
 
 /* values, ids, weight and bias. With p, only the later two thirds of the latents count. */
-REFERENCE(sparse_linear) {
-    int64_t d = width_of(&in[2]), start = self->p != 0 ? in[2].shape.dims[0] / 3 : 0;
+static void decode_range(const plain *in, int64_t start, int64_t stop, plain *out) {
+    int64_t d = width_of(&in[2]);
     *out = plain_of(with_width(in[0].shape, d));
     EACH (i, out->count) out->at[i] = in[3].at[i % d];
     EACH (i, in[0].count) {
         int64_t id = (int64_t)in[1].at[i];
-        EACH (j, id >= start ? d : 0)
+        EACH (j, id >= start && id < stop ? d : 0)
             out->at[i / width_of(&in[0]) * d + j] += in[0].at[i] * in[2].at[id * d + j];
+    }
+}
+
+REFERENCE(sparse_linear) {
+    decode_range(in, self->p != 0 ? in[2].shape.dims[0] / 3 : 0, INT64_MAX, out);
+}
+
+REFERENCE(nested_mse) {
+    *out = plain_of(SAET_SCALAR);
+    for (int quarters = 1; quarters <= 3; quarters++) {
+        plain pair[2] = {in[4]}, mse;
+        decode_range(in, 0, quarters * in[2].shape.dims[0] / 4, &pair[1]);
+        reference_mse(self, pair, &mse);
+        out->at[0] += mse.at[0] / 3;
+        free(pair[1].at);
+        free(mse.at);
     }
 }
 

@@ -36,11 +36,13 @@ REFERENCE(topk);
 REFERENCE(keep_topk);
 REFERENCE(batch_topk);
 REFERENCE(linear_topk);
+REFERENCE(linear_keep_topk);
 REFERENCE(linear_batch_topk);
 REFERENCE(linear_threshold);
 REFERENCE(residual_em);
 REFERENCE(sparse_linear);
 REFERENCE(sparse_linear_mse);
+REFERENCE(nested_mse);
 REFERENCE(counts);
 
 /* A new array of zeros. */

@@ -111,6 +111,9 @@ static saet_tensor shifted(saet_ctx *c, saet_tensor t, double by) {
     return saet_is_none(t) ? t : saet_add(c, t, saet_constant(c, t, by));
 }
 
+RUN(linear_keep_topk,
+    saet_codes_values(c, saet_linear_keep_topk(c, in[0], in[1], case_k(self, saet_dim(c, in[1], 0)),
+                                               ENCODER)))
 RUN(linear_batch_topk,
     saet_codes_to_dense(c, saet_linear_batch_topk(c, in[0], in[1],
                                                   case_k(self, saet_dim(c, in[1], 0)), ENCODER)))
@@ -143,6 +146,13 @@ RUN(sparse_linear,
                              self->p != 0 ? saet_dim(c, in[2], 0) / 3 : 0, saet_dim(c, in[2], 0)))
 RUN(sparse_linear_mse,
     saet_sparse_linear_mse(c, codes_in_form(c, in, self), in[2], in[3], in[4]).mse)
+/* The prefixes are each a quarter of the latents longer, so the last quarter is in none. */
+RUN(nested_mse,
+    saet_sparse_linear_nested_mse(c, codes_in_form(c, in, self), in[2], in[3], in[4],
+                                  (int64_t[]){saet_dim(c, in[2], 0) / 4, saet_dim(c, in[2], 0) / 2,
+                                              3 * saet_dim(c, in[2], 0) / 4},
+                                  3)
+        .mse)
 // NOLINTEND(misc-unused-parameters)
 
 #define CASE(name, spec, runner, meaning, ...)                                                     \
@@ -273,6 +283,8 @@ const op_case op_cases[] = {
     PLAIN_CASE(linear_topk, FULL_ENCODER, .p = 0.06, .flags = IS_PRODUCT),
     PLAIN_CASE(linear_topk, "g[ac] g[bc] g[b] g[c]", .p = 0.7, .flags = IS_PRODUCT),
     PLAIN_CASE(linear_topk, "g[ac] g[bc]", .p = 0.06, .q = 1, .flags = IS_PRODUCT),
+    PLAIN_CASE(linear_keep_topk, FULL_ENCODER, .p = 0.7, .flags = IS_PRODUCT),
+    PLAIN_CASE(linear_keep_topk, "g[ac] g[bc]", .p = 0.06, .q = 1, .flags = IS_PRODUCT),
     PLAIN_CASE(linear_batch_topk, FULL_ENCODER, .p = 0.06, .flags = IS_PRODUCT | SEVERAL_OPS),
     PLAIN_CASE(linear_batch_topk, "g[ac] g[bc] g[b]", .p = 0.7, .q = 1,
                .flags = IS_PRODUCT | SEVERAL_OPS),
@@ -305,5 +317,10 @@ const op_case op_cases[] = {
                .flags = IS_PRODUCT | SEVERAL_OPS),
     PLAIN_CASE(sparse_linear_mse, DECODER " x[ac]", .q = SAET_CODES_DENSE,
                .flags = IS_PRODUCT | SEVERAL_OPS),
+    CASE(sparse_linear_mse, DECODER " x[ac]", nested_mse, nested_mse, .flags = IS_PRODUCT),
+    CASE(sparse_linear_mse, "x[ac] id[ac] x[db] x[b] x[ab]", nested_mse, nested_mse,
+         .q = SAET_CODES_VARYING, .flags = IS_PRODUCT | SEVERAL_OPS),
+    CASE(sparse_linear_mse, DECODER " x[ac]", nested_mse, nested_mse, .q = SAET_CODES_DENSE,
+         .flags = IS_PRODUCT | SEVERAL_OPS),
 };
 const int op_case_count = sizeof op_cases / sizeof op_cases[0];

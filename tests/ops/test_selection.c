@@ -107,3 +107,30 @@ DEVICE_TEST(batch_topk_lets_one_row_take_everything) {
     ASSERT_VALUES(saet_codes_ids(c, codes), 0, 0, 1, 3);
     ASSERT_VALUES(saet_codes_values(c, codes), 0, 5, 7, 6);
 }
+
+DEVICE_LOOP_TEST(the_first_maximum_of_a_long_tensor_takes_the_gradient, 3) {
+    int64_t n = (int64_t[]){1 << 16, 20002, 20001}[_i];
+    saet_tensor x = whole_numbers(1, 0, 5, SAET_SHAPE(n), SAET_F32);
+    saet_fill(c, saet_slice(c, x, 0, 12345, n - 3), 7);
+    saet_tensor largest = saet_max(c, PARAM(x), SAET_ALL_AXES);
+    ASSERT_VALUES(largest, 0, 7);
+    saet_backward(c, largest);
+    ASSERT_VALUES(saet_nonzero(c, saet_cast(c, saet_grad(c, x), SAET_BOOL), -1), 0, 12345);
+    ASSERT_VALUES(total(saet_grad(c, x)), 0, 1);
+}
+
+/* The gradient shows which were kept, zeros too. */
+DEVICE_LOOP_TEST(keep_topk_keeps_what_topk_lists, 2 * VARIANTS) {
+    saet_dtype dtype = start_variant(_i % VARIANTS);
+    int64_t n = _i < VARIANTS ? 2563 : 17000, ks[] = {1, 384, n / 2, n};
+    saet_shape shape = SAET_SHAPE(3, n);
+    saet_tensor x = PARAM(saet_keep(c, saet_div(c, whole_numbers(1, -9, 9, shape, dtype), whole_numbers(2, -40, 40, shape, dtype))));
+    for (int i = 0; i < COUNT_OF(ks); i++) {
+        backward_with_ones(saet_topk(c, x, ks[i], SAET_LARGEST).values);
+        saet_tensor listed = saet_grad(c, x);
+        saet_zero_grad(c, x);
+        backward_with_ones(saet_keep_topk(c, x, ks[i]));
+        ASSERT_CLOSE(saet_grad(c, x), listed, 0);
+        saet_zero_grad(c, x);
+    }
+}

@@ -1,0 +1,179 @@
+/* A row's k best, from the best of its groups: see groups.cuh. A warp takes a row. */
+#include "cuda/groups.cuh"
+
+namespace {
+
+constexpr int ROWS = BLOCK / WARP, MOST_LISTED = 256, MOST_DOUBTFUL = 32;
+
+/* A key and its latent as one number, which is higher for the one that wins. */
+DEVICE_INLINE uint64_t entry_of(uint32_t key, int latent) {
+    return (uint64_t)key << 32 | ~(uint32_t)latent;
+}
+
+/* A NaN is no candidate, but its group is always computed again. */
+DEVICE_INLINE uint32_t key_of_kept(float kept) {
+    return kept == kept ? key_of(with_place(kept, 0)) : 0;
+}
+
+/* The block works out a group's 64 pre-activations. Four threads share each. */
+DEVICE_INLINE void compute_group(const encoder &e, int row, int group, uint64_t *to) {
+    constexpr int SHARERS = 4, IN_FLIGHT = 8;
+    int vectors = e.depth / 8;
+    BLOCK_STRIDE (task, GROUP * SHARERS) {
+        int latent = latent_of(group, (int)task / SHARERS);
+        auto *x = reinterpret_cast<const stored<bf16, 8> *>(e.x + (int64_t)row * e.depth);
+        auto *weight = reinterpret_cast<const stored<bf16, 8> *>(
+            e.weight + (int64_t)min(latent, e.latents - 1) * e.depth);
+        float z = 0;
+        for (int first = task % SHARERS; first < vectors; first += IN_FLIGHT * SHARERS) {
+            stored<bf16, 8> ws[IN_FLIGHT];
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++)
+                ws[i] = weight[min(first + i * SHARERS, vectors - 1)];
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++) {
+                stored<bf16, 8> xs = x[min(first + i * SHARERS, vectors - 1)];
+                float part = 0;
+#pragma unroll
+                for (int j = 0; j < 8; j++) part += widened<bf16>(xs, j) * widened<bf16>(ws[i], j);
+                z += first + i * SHARERS < vectors ? part : 0;
+            }
+        }
+        for (int distance : {1, 2}) z += __shfl_xor_sync(ALL_LANES, z, distance);
+        z += e.bias_of(latent);
+        if (task % SHARERS == 0)
+            to[task / SHARERS] =
+                entry_of(latent < e.latents ? key_of(z == z ? with_place(z, 0) : z) : 0, latent);
+    }
+}
+
+/* One row's lists, in shared memory. The counts go on past what the lists hold. */
+struct row_lists {
+    uint64_t candidates[MOST_LISTED + GROUP], winners[MOST_FROM_GROUPS];
+    int promising[MOST_LISTED], doubtful[MOST_DOUBTFUL];
+    int candidate_count, promising_count, doubtful_count;
+
+    /* Only a row full of ties or NaNs does, and all of it is computed again. */
+    DEVICE_INLINE bool overflows() const {
+        return max(candidate_count, promising_count) > MOST_LISTED ||
+               doubtful_count > MOST_DOUBTFUL;
+    }
+};
+
+template <int capacity, typename T>
+DEVICE_INLINE void append(T *list, int &count, T item) {
+    int place = atomicAdd(&count, 1);
+    if (place < capacity) list[place] = item;
+}
+
+/* Calls f(group, its best, a number below 8) for this lane's share of the row's groups. */
+template <typename F>
+DEVICE_INLINE void for_own_groups(const encoder &e, int row, F f) {
+    constexpr int IN_FLIGHT = 4;
+    for (int first = threadIdx.x % WARP; first < e.latent_tiles; first += IN_FLIGHT * WARP) {
+        pack<float> best[IN_FLIGHT];
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++)
+            best[j] = reinterpret_cast<const pack<float> &>(
+                e.kept(0, row, min(first + j * WARP, e.latent_tiles - 1) * GROUPS_PER_TILE));
+#pragma unroll
+        for (int j = 0; j < IN_FLIGHT; j++)
+            if (first + j * WARP < e.latent_tiles)
+                FOR_QUAD (i)
+                    f((first + j * WARP) * GROUPS_PER_TILE + i, best[j].at[i], j % 2 * QUAD + i);
+    }
+}
+
+DEVICE_INLINE void list_candidates(const encoder &e, int row, int k, row_lists &own) {
+    pack<uint32_t, 8> highest = {};
+    for_own_groups(e, row, [&](int, float best, int bucket) {
+        highest.at[bucket] = max(highest.at[bucket], key_of_kept(best));
+    });
+    uint32_t floor = floor_of_warp(highest, k);
+    for_own_groups(e, row, [&](int group, float best, int) {
+        if (key_of_kept(best) >= floor || best != best)
+            append<MOST_LISTED>(own.promising, own.promising_count, group);
+    });
+    __syncwarp();
+    for (int i = threadIdx.x % WARP; i < min(own.promising_count, MOST_LISTED); i += WARP) {
+        int group = own.promising[i];
+        float kept[KEPT] = {e.kept(0, row, group), e.kept(1, row, group), e.kept(2, row, group)};
+        if (key_of_kept(kept[2]) >= floor || kept[0] != kept[0]) {
+            append<MOST_DOUBTFUL>(own.doubtful, own.doubtful_count, group);
+            continue;
+        }
+        for (float each : {kept[0], kept[1]})
+            if (key_of_kept(each) >= floor)
+                append<MOST_LISTED>(
+                    own.candidates, own.candidate_count,
+                    entry_of(key_of_kept(each), latent_of(group, __float_as_uint(each) % GROUP)));
+    }
+}
+
+/* A warp puts the k best of the first `count` candidates in `winners`, best first. */
+DEVICE_INLINE void find_winners(row_lists &own, int count, int k) {
+    for (int i = threadIdx.x % WARP; i < count; i += 2 * WARP) {
+        uint64_t pair[2] = {own.candidates[i], own.candidates[i + WARP < count ? i + WARP : i]};
+        int beaten_by[2] = {};
+#pragma unroll 4
+        for (int other = 0; other < count; other++)
+            for (int j : {0, 1}) beaten_by[j] += own.candidates[other] > pair[j];
+        for (int j : {0, 1})
+            if (beaten_by[j] < k) own.winners[beaten_by[j]] = pair[j];
+    }
+    __syncwarp();
+}
+
+/* The whole block helps with one row's doubtful groups. Returns how many candidates it has then. */
+DEVICE_INLINE int settle_doubts(const encoder &e, int row, int k, row_lists &lists) {
+    bool whole_row = lists.overflows();
+    int count = whole_row ? 0 : lists.candidate_count;
+    for (int i = 0; i < (whole_row ? e.latent_tiles * GROUPS_PER_TILE : lists.doubtful_count);
+         i++) {
+        if (count > MOST_LISTED) {
+            __syncthreads();
+            if (threadIdx.x < WARP) {
+                find_winners(lists, count, k);
+                for (int j = threadIdx.x; j < k; j += WARP) lists.candidates[j] = lists.winners[j];
+            }
+            __syncthreads();
+            count = k;
+        }
+        compute_group(e, row, whole_row ? i : lists.doubtful[i], lists.candidates + count);
+        count += GROUP;
+    }
+    return count;
+}
+
+__global__ void __launch_bounds__(BLOCK, 4)
+    select_from_groups(PARAMETER encoder e, PARAMETER topk_outputs out) {
+    follow_previous_kernel();
+    __shared__ row_lists lists[ROWS];
+    int warp = threadIdx.x / WARP, first_row = blockIdx.x * ROWS, row = first_row + warp,
+        k = (int)out.attrs.k, count = 0;
+    row_lists &own = lists[warp];
+    if (threadIdx.x % WARP == 0) own.candidate_count = own.promising_count = own.doubtful_count = 0;
+    __syncwarp();
+    if (row < e.rows) list_candidates(e, row, k, own);
+    __syncthreads();
+#pragma unroll 1
+    for (int other = 0; other < ROWS; other++) {
+        int settled = settle_doubts(e, first_row + other, k, lists[other]);
+        if (other == warp) count = settled;
+    }
+    __syncthreads();
+    if (row >= e.rows) return;
+    find_winners(own, count, k);
+    for (int rank = threadIdx.x % WARP; rank < k; rank += WARP) {
+        float value = value_of_key((uint32_t)(own.winners[rank] >> 32));
+        int64_t place = (e.first_row + row) * k + rank;
+        store(out.values.data, out.values.dtype, place, out.attrs.relu && value <= 0 ? 0 : value);
+        store_integer(out.ids.data, out.ids.dtype, place, ~(uint32_t)own.winners[rank]);
+    }
+}
+
+} // namespace
+
+void saet_cuda_select_from_groups(const device *d, const encoder &e, const topk_outputs &out) {
+    launch(d, select_from_groups, blocks_for(e.rows, ROWS), BLOCK, e, out);
+}
