@@ -36,6 +36,29 @@ DEVICE_TEST(every_figure_matches_a_hand_calculation) {
 }
 END_TEST
 
+DEVICE_TEST(many_wide_rows_far_from_zero_match_sums_in_f64) {
+    saet_tensor near = planted_rows(5000, 96, 1);
+    saet_tensor rows = saet_add(c, near, saet_constant(c, near, 1000));
+    saet_sae *sae = topk_from_rows(rows, 128, 4);
+    saet_evaluation result = evaluation_on(sae, rows);
+
+    saet_tensor x = saet_cast(c, rows, SAET_F64);
+    saet_tensor y =
+        saet_cast(c, saet_sae_decode(c, sae, saet_sae_encode(c, sae, &rows), &rows, 0), SAET_F64);
+    double mse = saet_item(c, saet_mse(c, x, y));
+    saet_tensor squares = saet_square(c, saet_sub(c, x, saet_mean(c, x, 0)));
+    double variance = saet_item(c, saet_mean(c, squares, SAET_ALL_AXES));
+    ck_assert_double_eq_tol(result.mse / mse, 1, 1e-6);
+    ck_assert_double_eq_tol(result.fvu / (mse / variance), 1, 1e-6);
+}
+END_TEST
+
+DEVICE_TEST(equal_rows_have_no_fvu_though_their_sum_rounds) {
+    saet_tensor rows = saet_full(c, 0.1, SAET_SHAPE(3001, 5), SAET_F32, dev);
+    ck_assert_double_nan(evaluation_on(topk_from_rows(planted_rows(8, 5, 1), 8, 2), rows).fvu);
+}
+END_TEST
+
 DEVICE_TEST(rows_without_variance_have_no_fvu) {
     saet_tensor zeros = saet_zeros(c, SAET_SHAPE(3, 1), SAET_F32, dev);
     saet_evaluation result = evaluation_on(halving_model(zeros, 2), zeros);
