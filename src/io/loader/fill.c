@@ -1,12 +1,15 @@
 #include "io/loader/fill.h"
 
 #include "io/common.h"
+#include "io/thread.h"
 
+#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    READERS = 4,          /* one thread cannot keep up with a GPU, nor keep a disk busy */
+    FEWEST_READERS = 4,   /* one thread cannot keep a disk busy */
+    MOST_READERS = 12,    /* a GPU that only encodes takes 15 GB/s, and a reader gives about 3 */
     CHUNK_BYTES = 1 << 20 /* small enough to stay in cache from the read to the copy */
 };
 
@@ -31,7 +34,7 @@ struct filler {
     const row_order *order;
     double drop_factor;
     int64_t chunk_rows;
-    reader readers[READERS];
+    reader readers[MOST_READERS];
     int reader_count;
     int32_t *slots;
 
@@ -53,6 +56,12 @@ static bool reader_new(saet_ctx *c, filler *f, reader *r, size_t stage_bytes) {
     return saet_ok(c);
 }
 
+/* A quarter of the cores are left to drive the GPU and to write its results. */
+static int64_t readers_for(const device *d) {
+    if (d->tag == SAET_CPU) return FEWEST_READERS;
+    return min_i64(MOST_READERS, max_i64(FEWEST_READERS, omp_get_num_procs() * 3 / 4));
+}
+
 filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *order,
                         double drop_factor) {
     filler *f = saet_io_zeroed(c, 1, sizeof *f);
@@ -66,7 +75,7 @@ filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *
         row_bytes = max_i64(row_bytes, stream_row_bytes(s));
     f->chunk_rows = min_i64(max_i64(CHUNK_BYTES / row_bytes, 1), order->window_rows);
     f->reader_count =
-        data->pipe ? 1 : (int)min_i64(READERS, divide_up(order->window_rows, f->chunk_rows));
+        data->pipe ? 1 : (int)min_i64(readers_for(d), divide_up(order->window_rows, f->chunk_rows));
     f->slots = saet_io_zeroed(c, order->window_rows, sizeof *f->slots);
     bool ok = saet_rows_new(c, &f->list, data, order->window_rows) &&
               saet_device_succeeded(c, d, d->interface->stream_new(d, &f->copy_stream));
@@ -81,7 +90,7 @@ void saet_filler_free(filler *f) {
     if (!f) return;
     device *d = f->device;
     if (f->copy_stream) d->interface->stream_free(d, f->copy_stream);
-    for (reader *r = f->readers; r < f->readers + READERS; r++) {
+    for (reader *r = f->readers; r < f->readers + MOST_READERS; r++) {
         for (stage *s = r->stages; s < r->stages + 2; s++) {
             if (s->copied) d->interface->event_free(d, s->copied);
             saet_storage_release(s->memory);
@@ -133,15 +142,6 @@ static void *load_chunks(void *argument) {
     return NULL;
 }
 
-bool saet_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    bool started = pthread_create(thread, NULL, run, argument) == 0;
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    return started;
-}
-
 static void load_from_files(filler *f) {
     int64_t listed = saet_order_window(f->order, f->window->place.number, f->list.rows);
     int64_t share = slots_of_rank(f->data, f->order),
@@ -152,7 +152,7 @@ static void load_from_files(filler *f) {
     /* Chunks go to whoever is free, so a thread that does not start only costs time. */
     int running = 1;
     while (running < f->reader_count &&
-           saet_start_thread(&f->readers[running].thread, load_chunks, &f->readers[running]))
+           start_thread(&f->readers[running].thread, load_chunks, &f->readers[running]))
         running++;
     load_chunks(f->readers);
     while (--running > 0) pthread_join(f->readers[running].thread, NULL);

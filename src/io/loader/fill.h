@@ -4,8 +4,6 @@
 
 #include "io/loader/prefetch.h"
 
-#include <pthread.h>
-
 typedef struct filler filler;
 
 /* Takes the host memory that fills will need. NULL on error. */
@@ -17,8 +15,5 @@ void saet_filler_free(filler *f);
 void saet_fill_window(filler *f, window *w);
 /* Records in `c` why a fill failed, if one has. Returns true if none has. */
 bool saet_fill_succeeded(saet_ctx *c, const filler *f);
-
-/* Starts a thread that takes no signals, which belong to the program's own threads. */
-bool saet_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "io/common.h"
 #include "io/loader/fill.h"
+#include "io/thread.h"
 
 #include <semaphore.h>
 #include <stdlib.h>
@@ -75,7 +76,7 @@ static void start_fill(saet_ctx *c, prefetcher *p, window *w, window_place place
         p->ended = true;
         return;
     }
-    p->running = saet_start_thread(&p->thread, fill_ahead, p);
+    p->running = start_thread(&p->thread, fill_ahead, p);
     if (p->running) return;
     p->ended = true;
     saet_fail(c, SAET_ERROR_MEMORY, "the loader cannot start a thread: check `ulimit -u` and `-v`");
