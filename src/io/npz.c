@@ -78,7 +78,7 @@ static bool read_member(saet_ctx *c, catalog *cat, const zip_stat_t *status,
 
 bool saet_npz_read(saet_ctx *c, catalog *cat) {
     const int64_t *read_end = NULL;
-    cat->zip = saet_zip_open(c, cat->file, ZIP_RDONLY, &read_end);
+    cat->zip = saet_zip_open(c, cat->file, &read_end);
     if (!cat->zip) return false;
     int64_t members = zip_get_num_entries(cat->zip, 0);
     if (members > MAX_MEMBERS)

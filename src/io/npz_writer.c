@@ -1,80 +1,105 @@
 /* Writing .npz files. A zip's members come one after another, while the arrays of a sparse matrix
-   grow side by side, so each grows as a .npy in a scratch file, and libzip then joins them. */
+   grow side by side. So the first array grows in the archive itself, and each of the others in a
+   scratch file, from which it is copied at the end. */
 #include "io/common.h"
 #include "io/npy.h"
 #include "io/pieces.h"
+#include "io/spool.h"
 #include "io/writer.h"
-#include "io/zip_store.h"
+#include "io/zip_records.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 enum { NUMPY_BYTE_STRING = 'S' };
 
 typedef struct {
-    char *member_name;
-    store npy;
     int kind;
     size_t item_bytes;
     saet_shape shape;
+} array_type;
+
+typedef struct growing_array {
+    array_type type;
+    stored_member member;
+    store scratch;
+    spool *elements; /* into the scratch file if that is open, or else into the archive */
+    struct growing_array *next;
 } growing_array;
 
 struct saet_npz {
-    char *path;
-    growing_array *arrays;
-    int count;
+    saet_writer *archive;
+    growing_array *first;
+    bool lost_elements; /* an append failed part way, and the error may have been cleared */
 };
 
+static void free_array(growing_array *array) {
+    saet_spool_free(array->elements);
+    saet_store_close(&array->scratch);
+    free(array->member.name);
+    free(array);
+}
+
 static void free_npz(saet_ctx *c, void *object) {
-    (void)c;
     saet_npz *npz = object;
-    for (int i = 0; i < npz->count; i++) {
-        saet_store_close(&npz->arrays[i].npy);
-        free(npz->arrays[i].member_name);
+    while (npz->first) {
+        growing_array *array = npz->first;
+        npz->first = array->next;
+        free_array(array);
     }
-    free(npz->arrays);
-    free(npz->path);
+    saet_writer_discard(c, npz->archive);
 }
 
 static const saet_object_type npz_type = {".npz writer", free_npz};
 
 saet_npz *saet_npz_open(saet_ctx *c, const char *path) {
-    /* A path that cannot be written should fail now, and not after hours of appending. */
-    saet_writer_discard(c, saet_writer_open(c, path));
+    /* The writer comes first, so that it is there for as long as the spools. */
+    saet_writer *archive = saet_writer_open(c, path);
     saet_npz *npz = saet_object_new(c, &npz_type, sizeof *npz);
-    if (!npz) return NULL;
-    npz->path = saet_io_format(c, "%s", path);
-    if (npz->path) return npz;
-    saet_object_free(c, &npz_type, npz);
-    return NULL;
+    if (npz)
+        npz->archive = archive;
+    else
+        saet_writer_discard(c, archive);
+    return npz;
 }
 
-static growing_array *find(const saet_npz *npz, const char *name) {
+/* The link to the array of that name, or the null one at the end of the list. */
+static growing_array **find(saet_npz *npz, const char *name) {
     size_t length = strlen(name);
-    for (int i = 0; i < npz->count; i++) {
-        const char *member_name = npz->arrays[i].member_name;
+    growing_array **link = &npz->first;
+    for (; *link; link = &(*link)->next) {
+        const char *member_name = (*link)->member.name;
         if (strncmp(member_name, name, length) == 0 && strcmp(member_name + length, ".npy") == 0)
-            return &npz->arrays[i];
+            break;
     }
+    return link;
+}
+
+/* Leaves room at the end of the archive for a member's two headers, and spools what follows. */
+static spool *start_member(saet_ctx *c, store *archive, stored_member *member) {
+    int64_t headers = saet_zip_header_bytes(member) + NPY_WRITTEN_HEADER_BYTES;
+    spool *elements = saet_spool_new(c, archive, SPOOL_LASTING);
+    member->offset = archive->size;
+    if (elements) archive->size += headers;
+    return elements;
+}
+
+static growing_array *new_array(saet_ctx *c, saet_npz *npz, const char *name, array_type type) {
+    growing_array *array = saet_io_zeroed(c, 1, sizeof *array);
+    if (!array) return NULL;
+    array->type = type;
+    array->member.name = saet_io_format(c, "%s.npy", name);
+    if (array->member.name && !npz->first)
+        array->elements = start_member(c, &npz->archive->file, &array->member);
+    else if (array->member.name && saet_store_open_scratch(c, &array->scratch, npz->archive->path))
+        array->elements = saet_spool_new(c, &array->scratch, SPOOL_SCRATCH);
+    if (array->elements) return array;
+    free_array(array);
     return NULL;
 }
 
-static growing_array *add(saet_ctx *c, saet_npz *npz, const char *name, growing_array array) {
-    growing_array *arrays = saet_realloc(c, npz->arrays, (size_t)npz->count + 1, sizeof *arrays);
-    if (!arrays) return NULL;
-    npz->arrays = arrays;
-    array.member_name = saet_io_format(c, "%s.npy", name);
-    if (!array.member_name || !saet_store_open_scratch(c, &array.npy, npz->path)) {
-        saet_store_close(&array.npy);
-        free(array.member_name);
-        return NULL;
-    }
-    array.npy.size = NPY_WRITTEN_HEADER_BYTES;
-    arrays[npz->count] = array;
-    return &arrays[npz->count++];
-}
-
-static bool continues(const growing_array *array, const growing_array *more) {
+static bool continues(const array_type *array, const array_type *more) {
     bool same = array->kind == more->kind && array->item_bytes == more->item_bytes &&
                 array->shape.rank == more->shape.rank && array->shape.rank > 0;
     for (int axis = 1; same && axis < array->shape.rank; axis++)
@@ -83,31 +108,30 @@ static bool continues(const growing_array *array, const growing_array *more) {
 }
 
 /* The array that `more` starts or continues, with its shape brought up to date. */
-static growing_array *extend(saet_ctx *c, saet_npz *npz, const char *name, growing_array more) {
+static growing_array *extend(saet_ctx *c, saet_npz *npz, const char *name, array_type more) {
     if (!saet_object_check(c, &npz_type, npz)) return NULL;
-    if (!name) {
-        saet_fail(c, SAET_ERROR_ARGUMENT, "an array for %s has a null name", npz->path);
+    if (!name || strlen(name) + strlen(".npy") > ZIP_MAX_NAME_BYTES) {
+        saet_fail(c, SAET_ERROR_ARGUMENT, "an array for %s has %s", npz->archive->path,
+                  name ? "too long a name" : "a null name");
         return NULL;
     }
-    growing_array *array = find(npz, name);
-    if (!array) return add(c, npz, name, more);
-    if (!continues(array, &more)) {
+    growing_array **link = find(npz, name);
+    if (!*link) return *link = new_array(c, npz, name, more);
+    if (!continues(&(*link)->type, &more)) {
         saet_fail(c, SAET_ERROR_SHAPE,
                   "cannot append to %s in %s: the dtype and all axes but the first must match",
-                  name, npz->path);
+                  name, npz->archive->path);
         return NULL;
     }
-    array->shape.dims[0] += more.shape.dims[0];
-    return array;
+    (*link)->type.shape.dims[0] += more.shape.dims[0];
+    return *link;
 }
 
 void saet_npz_append(saet_ctx *c, saet_npz *npz, const char *name, saet_tensor t) {
     const element *type = saet_element_of_dtype(saet_dtype_of(c, t));
-    growing_array *array = extend(c, npz, name,
-                                  (growing_array){.kind = type->kind,
-                                                  .item_bytes = (size_t)type->bytes,
-                                                  .shape = saet_shape_of(c, t)});
-    if (array) saet_pieces_write(c, t, &array->npy, NULL);
+    growing_array *array =
+        extend(c, npz, name, (array_type){type->kind, (size_t)type->bytes, saet_shape_of(c, t)});
+    if (array && !saet_pieces_spool(c, t, array->elements)) npz->lost_elements = true;
 }
 
 void saet_npz_add_text(saet_ctx *c, saet_npz *npz, const char *name, const char *text) {
@@ -117,39 +141,58 @@ void saet_npz_add_text(saet_ctx *c, saet_npz *npz, const char *name, const char 
     }
     size_t bytes = *text ? strlen(text) : 1; /* NumPy saves an empty string as one zero */
     growing_array *array =
-        extend(c, npz, name, (growing_array){.kind = NUMPY_BYTE_STRING, .item_bytes = bytes});
-    if (array) saet_store_write(c, &array->npy, array->npy.size, text, bytes);
+        extend(c, npz, name, (array_type){.kind = NUMPY_BYTE_STRING, .item_bytes = bytes});
+    if (array && !saet_spool_write(c, array->elements, text, bytes)) npz->lost_elements = true;
 }
 
-/* Stored, as deflate would be slower than encoding; and dated alike, so equal arrays give equal
-   files. */
-static bool add_member(saet_ctx *c, zip_t *zip, growing_array *array) {
-    const time_t in_1980 = 316000000;
-    if (!saet_npy_write_header(c, &array->npy, array->kind, array->item_bytes, array->shape))
+static bool move_into_archive(saet_ctx *c, store *archive, growing_array *array) {
+    if (!saet_spool_flush(c, array->elements)) return false;
+    saet_spool_free(array->elements);
+    array->elements = start_member(c, archive, &array->member);
+    return array->elements && saet_spool_copy(c, array->elements, &array->scratch, 0);
+}
+
+/* Fills in the headers of the archive's last member. */
+static bool finish_member(saet_ctx *c, store *archive, growing_array *array) {
+    const array_type *type = &array->type;
+    stored_member *member = &array->member;
+    int64_t npy_at = member->offset + saet_zip_header_bytes(member);
+    if (!saet_spool_flush(c, array->elements) ||
+        !saet_npy_write_header(c, archive, npy_at, type->kind, type->item_bytes, type->shape))
         return false;
-    zip_source_t *source = saet_zip_source(c, &array->npy);
-    zip_int64_t index = source ? zip_file_add(zip, array->member_name, source, 0) : -1;
-    if (index < 0) zip_source_free(source);
-    return index >= 0 && zip_set_file_compression(zip, (zip_uint64_t)index, ZIP_CM_STORE, 0) == 0 &&
-           zip_file_set_mtime(zip, (zip_uint64_t)index, in_1980, 0) == 0;
+    member->bytes = archive->size - npy_at;
+    uint32_t header_crc = saet_store_crc(c, archive, npy_at, NPY_WRITTEN_HEADER_BYTES, 0);
+    member->crc = (uint32_t)crc32_combine(header_crc, saet_spool_crc(array->elements),
+                                          member->bytes - NPY_WRITTEN_HEADER_BYTES);
+    return saet_ok(c) && saet_zip_write_header(c, archive, member);
 }
 
-static void write_archive(saet_ctx *c, saet_npz *npz) {
-    if (npz->count == 0) saet_fail(c, SAET_ERROR_STATE, "%s was given no arrays", npz->path);
-    saet_writer *writer = saet_writer_open(c, npz->path);
-    zip_t *zip = writer ? saet_zip_open(c, &writer->file, ZIP_CREATE | ZIP_TRUNCATE, NULL) : NULL;
-    if (zip) {
-        int added = 0;
-        while (added < npz->count && add_member(c, zip, &npz->arrays[added])) added++;
-        if (added < npz->count || zip_close(zip) != 0) {
-            saet_fail(c, SAET_ERROR_IO, "cannot write %s: %s", npz->path, zip_strerror(zip));
-            zip_discard(zip);
-        }
+static void finish_archive(saet_ctx *c, saet_npz *npz) {
+    store *archive = &npz->archive->file;
+    if (!npz->first) saet_fail(c, SAET_ERROR_STATE, "%s was given no arrays", archive->name);
+    if (npz->lost_elements)
+        saet_fail(c, SAET_ERROR_STATE, "cannot write %s: an append to it failed", archive->name);
+    for (growing_array *array = npz->first; array && saet_ok(c); array = array->next) {
+        if (array == npz->first || move_into_archive(c, archive, array))
+            finish_member(c, archive, array);
+        saet_spool_free(array->elements);
+        array->elements = NULL;
+        saet_store_close(&array->scratch); /* now, before the system writes it to the disk */
     }
-    saet_writer_commit(c, writer);
+
+    int64_t directory_offset = archive->size, members = 0;
+    for (growing_array *array = npz->first; array && saet_ok(c); array = array->next)
+        members += saet_zip_append_entry(c, archive, &array->member);
+    if (saet_ok(c)) saet_zip_append_end(c, archive, directory_offset, members);
 }
 
 void saet_npz_commit(saet_ctx *c, saet_npz *npz) {
-    if (npz && saet_object_check(c, &npz_type, npz)) write_archive(c, npz);
+    if (npz && saet_object_check(c, &npz_type, npz)) {
+        finish_archive(c, npz);
+        if (saet_ok(c)) {
+            saet_writer_commit(c, npz->archive);
+            npz->archive = NULL;
+        }
+    }
     saet_object_free(c, &npz_type, npz);
 }

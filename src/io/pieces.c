@@ -123,6 +123,26 @@ void saet_pieces_write(saet_ctx *c, saet_tensor t, store *file, const char *fini
     }
 }
 
+static bool spool_values(saet_ctx *c, const saet_array *values, spool *out) {
+    size_t bytes = (size_t)values->count * saet_dtype_size(values->dtype);
+    return saet_ok(c) && saet_spool_write(c, out, values->data, bytes);
+}
+
+bool saet_pieces_spool(saet_ctx *c, saet_tensor t, spool *out) {
+    saet_array whole = saet_read(c, t);
+    if (whole.device == SAET_CPU && saet_is_row_major(&whole)) return spool_values(c, &whole, out);
+    for (int64_t first = 0; first < whole.count && saet_ok(c);) {
+        box piece = piece_at(whole.shape, first);
+        saet_tensor host = saet_empty(c, piece.shape, whole.dtype, SAET_CPU);
+        saet_array values = saet_write(c, host);
+        copy_piece(c, values, view_of(whole, piece));
+        spool_values(c, &values, out);
+        saet_free(c, host);
+        first += piece.count;
+    }
+    return saet_ok(c);
+}
+
 /* Copies whatever this rank has of a piece into the piece's `values`. */
 static void contribute(saet_ctx *c, saet_array values, box piece, saet_array part,
                        placement place) {

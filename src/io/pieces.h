@@ -3,6 +3,7 @@
 #define SAETAPE_IO_PIECES_H
 
 #include "io/extent.h"
+#include "io/spool.h"
 #include "saetape/io.h"
 
 /* Where a tensor lies in the one that the file holds. */
@@ -20,6 +21,8 @@ void saet_pieces_write(saet_ctx *c, saet_tensor t, store *file, const char *fini
 /* Collective: the same for the tensor that the ranks' parts make up. Only rank 0 has a `file`. */
 void saet_pieces_write_joined(saet_ctx *c, saet_tensor part, placement place, store *file,
                               const char *finite_name);
+/* Gives a tensor's elements to a spool in row-major order. False on error. */
+bool saet_pieces_spool(saet_ctx *c, saet_tensor t, spool *out);
 /* Fills a tensor from its place in an extent. */
 void saet_pieces_read(saet_ctx *c, saet_tensor t, placement place, const store *file,
                       const extent *from);

@@ -79,14 +79,19 @@ bool saet_store_write_failed(saet_ctx *c, const store *s) {
     return false;
 }
 
-bool saet_store_write(saet_ctx *c, store *s, int64_t offset, const void *bytes, size_t count) {
+int saet_write_at(int fd, int64_t offset, const void *bytes, size_t count) {
     int64_t end = offset + (int64_t)count;
     for (int64_t at = offset; at < end;) {
-        ssize_t put = pwrite(s->fd, (const char *)bytes + (at - offset), (size_t)(end - at), at);
-        if (put < 0 && errno != EINTR) return saet_store_write_failed(c, s);
+        ssize_t put = pwrite(fd, (const char *)bytes + (at - offset), (size_t)(end - at), at);
+        if (put < 0 && errno != EINTR) return errno;
         at += max_i64(put, 0);
     }
-    s->size = max_i64(s->size, end);
+    return 0;
+}
+
+bool saet_store_write(saet_ctx *c, store *s, int64_t offset, const void *bytes, size_t count) {
+    if (saet_write_at(s->fd, offset, bytes, count) != 0) return saet_store_write_failed(c, s);
+    s->size = max_i64(s->size, offset + (int64_t)count);
     return true;
 }
 

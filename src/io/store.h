@@ -23,6 +23,8 @@ void saet_store_close(store *s);
 /* Reads exactly `count` bytes. Several threads may read one store, each with its own context. */
 bool saet_store_read(saet_ctx *c, const store *s, int64_t offset, void *bytes, size_t count);
 bool saet_store_write(saet_ctx *c, store *s, int64_t offset, const void *bytes, size_t count);
+/* The same for a thread with no context. Returns 0, or else `errno`. */
+int saet_write_at(int fd, int64_t offset, const void *bytes, size_t count);
 /* Records `errno` as the cause of a failed write. Returns false. */
 bool saet_store_write_failed(saet_ctx *c, const store *s);
 /* The CRC-32 of `count` bytes from `offset`, going on from `crc`. */

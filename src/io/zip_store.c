@@ -9,34 +9,25 @@
 typedef struct {
     saet_ctx *c;
     store *file;
-    int64_t read_at, write_at;
+    int64_t read_at;
     zip_error_t error;
 } adapter;
 
-static zip_int64_t report(adapter *a, int code) {
-    zip_error_set(&a->error, code, EIO);
-    return -1;
-}
-
 static zip_int64_t read_some(adapter *a, void *bytes, zip_uint64_t room) {
     int64_t count = min_i64((int64_t)room, a->file->size - a->read_at);
-    if (!saet_store_read(a->c, a->file, a->read_at, bytes, (size_t)count))
-        return report(a, ZIP_ER_READ);
+    if (!saet_store_read(a->c, a->file, a->read_at, bytes, (size_t)count)) {
+        zip_error_set(&a->error, ZIP_ER_READ, EIO);
+        return -1;
+    }
     a->read_at += count;
     return count;
 }
 
-static zip_int64_t write_all(adapter *a, const void *bytes, zip_uint64_t count) {
-    if (!saet_store_write(a->c, a->file, a->write_at, bytes, count)) return report(a, ZIP_ER_WRITE);
-    a->write_at += (int64_t)count;
-    return (zip_int64_t)count;
-}
-
-static zip_int64_t seek(adapter *a, int64_t *at, void *request, zip_uint64_t bytes) {
+static zip_int64_t seek(adapter *a, void *request, zip_uint64_t bytes) {
     zip_int64_t target = zip_source_seek_compute_offset(
-        (zip_uint64_t)*at, (zip_uint64_t)a->file->size, request, bytes, &a->error);
+        (zip_uint64_t)a->read_at, (zip_uint64_t)a->file->size, request, bytes, &a->error);
     if (target < 0) return -1;
-    *at = target;
+    a->read_at = target;
     return 0;
 }
 
@@ -50,21 +41,18 @@ static zip_int64_t describe(const adapter *a, zip_stat_t *status) {
 static zip_int64_t serve(void *state, void *data, zip_uint64_t bytes, zip_source_cmd_t command) {
     adapter *a = state;
     switch (command) {
-    case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
     case ZIP_SOURCE_STAT: return describe(a, data);
     case ZIP_SOURCE_ERROR: return zip_error_to_data(&a->error, data, bytes);
     case ZIP_SOURCE_OPEN: a->read_at = 0; return 0;
     case ZIP_SOURCE_READ: return read_some(a, data, bytes);
-    case ZIP_SOURCE_SEEK: return seek(a, &a->read_at, data, bytes);
+    case ZIP_SOURCE_SEEK: return seek(a, data, bytes);
     case ZIP_SOURCE_TELL: return a->read_at;
-    case ZIP_SOURCE_WRITE: return write_all(a, data, bytes);
-    case ZIP_SOURCE_SEEK_WRITE: return seek(a, &a->write_at, data, bytes);
-    case ZIP_SOURCE_TELL_WRITE: return a->write_at;
     case ZIP_SOURCE_FREE:
         zip_error_fini(&a->error);
         free(a);
         return 0;
-    default: return 0; /* closing, committing and rolling back are for the store's owner */
+    default: return 0; /* closing is for the store's owner */
     }
 }
 
@@ -77,22 +65,18 @@ static zip_source_t *new_source(saet_ctx *c, store *file, const int64_t **read_e
     if (!source) {
         saet_fail(c, SAET_ERROR_MEMORY, "out of memory while opening %s", file->name);
         free(a);
-    } else if (read_end) {
+    } else {
         *read_end = &a->read_at;
     }
     return source;
 }
 
-zip_source_t *saet_zip_source(saet_ctx *c, store *file) {
-    return new_source(c, file, NULL);
-}
-
-zip_t *saet_zip_open(saet_ctx *c, store *file, int flags, const int64_t **read_end) {
+zip_t *saet_zip_open(saet_ctx *c, store *file, const int64_t **read_end) {
     zip_source_t *source = new_source(c, file, read_end);
     if (!source) return NULL;
     zip_error_t error;
     zip_error_init(&error);
-    zip_t *zip = zip_open_from_source(source, flags, &error);
+    zip_t *zip = zip_open_from_source(source, ZIP_RDONLY, &error);
     if (!zip) {
         saet_fail(c, SAET_ERROR_INPUT, "%s is damaged or cut short (%s): copy or make it again",
                   file->name, zip_error_strerror(&error));

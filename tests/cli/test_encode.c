@@ -4,6 +4,8 @@
 #include "saetape/io.h"
 #include "saetape/ops.h"
 
+#include <signal.h>
+
 #define ENCODE "train_sae encode --device $DEVICE --threads 1 --sae model "
 
 enum { ROWS = 100, WIDTH = 8, LATENTS = 24, K = 6 };
@@ -63,5 +65,17 @@ TEST(a_file_is_replaced_only_on_request_and_only_by_a_whole_one) {
     ck_assert_str_eq(shell_ok("ls -A out; cat out/codes.npz").out, "codes.npz\nearlier\n");
     shell_ok(ENCODE "--data a.npy --out out/codes.npz --overwrite");
     ck_assert_str_eq(shell_ok("head -c 2 out/codes.npz").out, "PK");
+}
+END_TEST
+
+DEVICE_TEST(a_signal_leaves_no_file_even_while_the_pipe_is_silent) {
+    saet_tensor rows = planted_rows(ROWS, WIDTH, 1);
+    save_model(rows);
+    save_rows("a.npy", rows);
+    shell_fails("mkdir out; mkfifo pipe; " ENCODE "--data - --out out/codes.npz <pipe & "
+                "exec 3>pipe; cat a.npy >&3; "
+                "until [ -e out/.codes.npz.partial ]; do sleep 0.01; done; kill $!; wait $!",
+                128 + SIGTERM, "stopped");
+    ck_assert_str_eq(shell_ok("ls -A out").out, "");
 }
 END_TEST

@@ -1,9 +1,11 @@
 /* Saving tensors, and the atomic writer. */
 #include "io/files.h"
+#include "saetape/ops.h"
 #include "saetape/random.h"
 
 #include <math.h>
 #include <string.h>
+#include <zip.h>
 
 /* A view of `t` with its axes in reverse order. */
 static saet_tensor reversed(saet_tensor t) {
@@ -181,6 +183,57 @@ DEVICE_TEST(npz_arrays_grow_side_by_side) {
     blob saved = blob_read(path);
     ck_assert(memmem(saved.data, saved.size, "S3'", 3) &&
               memmem(saved.data, saved.size, "\ncsr", 4));
+}
+END_TEST
+
+/* libzip compares each header with the directory, and checks a member's CRC at its end. */
+static void assert_sound_zip(const char *path, int members) {
+    zip_t *zip = zip_open(path, ZIP_RDONLY | ZIP_CHECKCONS, NULL);
+    ck_assert_ptr_nonnull(zip);
+    ck_assert_int_eq(zip_get_num_entries(zip, 0), members);
+    for (int i = 0; i < members; i++) {
+        zip_file_t *member = zip_fopen_index(zip, (zip_uint64_t)i, 0);
+        char block[1 << 16];
+        zip_int64_t got = 1;
+        while (got > 0) got = zip_fread(member, block, sizeof block);
+        ck_assert_msg(got == 0, "%s", zip_file_strerror(member));
+        zip_fclose(member);
+    }
+    zip_discard(zip);
+}
+
+DEVICE_TEST(npz_arrays_larger_than_the_writers_memory_keep_their_order_and_checksums) {
+    enum { PART = 1000003, PARTS = 6 };
+    saet_rng rng = saet_rng_new(1, 0);
+    saet_tensor all = saet_normal(c, &rng, 1, SAET_SHAPE((int64_t)PARTS * PART), SAET_F32, dev);
+    const char *path = scratch_path("large.npz");
+    saet_npz *npz = saet_npz_open(c, path);
+    for (int64_t i = 0; i < PARTS; i++) {
+        saet_tensor part = saet_slice(c, all, 0, i * PART, (i + 1) * PART);
+        saet_npz_append(c, npz, "in place", part);
+        saet_npz_append(c, npz, "copied", saet_to(c, saet_neg(c, part), SAET_CPU));
+        saet_npz_append(c, npz, "empty", saet_slice(c, all, 0, 0, 0));
+    }
+    saet_npz_commit(c, npz);
+    assert_file_has(path, "in place", all);
+    assert_file_has(path, "copied", saet_neg(c, all));
+    assert_sound_zip(path, 3);
+}
+END_TEST
+
+DEVICE_LOOP_TEST(a_write_that_fails_in_the_background_is_reported_and_spoils_the_npz, 2) {
+    const char *path = blob_write("x", BLOB("old"));
+    saet_tensor part = saet_zeros(c, SAET_SHAPE(1 << 20), SAET_F32, dev);
+    saet_npz *npz = saet_npz_open(c, path);
+    if (_i) saet_npz_add_text(c, npz, "first", "so that the next goes to a scratch file");
+    limit_file_size(1 << 20);
+    for (int i = 0; i < 8; i++) saet_npz_append(c, npz, "data", part);
+    limit_file_size(0);
+    ASSERT_ERROR(SAET_ERROR_IO, "x: File too large");
+    saet_npz_commit(c, npz);
+    ASSERT_ERROR(SAET_ERROR_STATE, "an append to it failed");
+    ck_assert_str_eq(blob_read(path).data, "old");
+    ck_assert_int_eq(count_files(scratch_path("")), 1);
 }
 END_TEST
 
