@@ -12,7 +12,7 @@ struct DLManagedTensor;
    the context is freed. Does not wait for a GPU. NULL on error. */
 SAET_API struct DLManagedTensor *saet_to_dlpack(saet_ctx *c, saet_tensor t);
 /* A buffer over the given memory. On success the context owns `managed` and calls its deleter
-   when done; on error the caller still owns it. */
+   when the last use is queued, without waiting for a GPU; on error the caller still owns it. */
 SAET_API saet_tensor saet_from_dlpack(saet_ctx *c, struct DLManagedTensor *managed);
 
 SAET_END_DECLS
