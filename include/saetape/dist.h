@@ -14,6 +14,8 @@ SAET_BEGIN_DECLS
 SAET_API int saet_rank(const saet_ctx *c);
 /* The number of ranks. */
 SAET_API int saet_ranks(const saet_ctx *c);
+/* The number of those on this machine, which share its cores and its memory. */
+SAET_API int saet_local_ranks(const saet_ctx *c);
 
 typedef struct {
     int64_t first, count;

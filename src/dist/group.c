@@ -52,6 +52,11 @@ int saet_ranks(const saet_ctx *c) {
     return g ? g->transport.ranks : 1;
 }
 
+int saet_local_ranks(const saet_ctx *c) {
+    const group *g = saet_group_of(c);
+    return g ? g->transport.local_ranks : 1;
+}
+
 saet_shard saet_shard_of(const saet_ctx *c, int64_t total) {
     int64_t rank = saet_rank(c), least = total / saet_ranks(c), larger = total % saet_ranks(c);
     return (saet_shard){rank * least + min_i64(rank, larger), least + (rank < larger)};

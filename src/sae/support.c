@@ -8,12 +8,14 @@
 #include <sys/stat.h>
 #include <time.h>
 
+enum { MOST_STRUCT_BYTES = 4096 };
+
 /* How many bytes the caller's struct shares with ours, or 0 with an error. */
 static size_t shared_bytes(saet_ctx *c, const char *what, const void *given, size_t known_bytes) {
     size_t size = given ? *(const size_t *)given : 0;
     if (!given)
         saet_fail(c, SAET_ERROR_ARGUMENT, "a null pointer was given for %s", what);
-    else if (size < sizeof size)
+    else if (size < sizeof size || size > MOST_STRUCT_BYTES)
         saet_fail(c, SAET_ERROR_ARGUMENT, "the size field of %s is not set", what);
     if (!saet_ok(c)) return 0;
     return size < known_bytes ? size : known_bytes;
@@ -23,6 +25,13 @@ bool saet_sae_read_struct(saet_ctx *c, const char *what, void *known, size_t kno
                           const void *given) {
     size_t bytes = shared_bytes(c, what, given, known_bytes);
     if (bytes == 0) return false;
+    /* A program built for a later release must not have its options ignored. */
+    for (size_t i = known_bytes; i < *(const size_t *)given; i++) {
+        if (((const char *)given)[i] == 0) continue;
+        saet_fail(c, SAET_ERROR_UNSUPPORTED, "a field is set in %s that saetape %s does not have",
+                  what, saet_version());
+        return false;
+    }
     memcpy(known, given, bytes);
     *(size_t *)known = known_bytes;
     return true;
@@ -40,10 +49,16 @@ void saet_sae_need_memory(saet_ctx *c, saet_device device, double bytes, const c
     int64_t cached = saet_device_counter(c, device, SAET_MEMORY_RESERVED) -
                      saet_device_counter(c, device, SAET_MEMORY_IN_USE);
     double room = (double)saet_device_counter(c, device, SAET_MEMORY_AVAILABLE) + (double)cached;
-    if (saet_ok(c) && bytes > room)
-        saet_fail(c, SAET_ERROR_MEMORY,
-                  "out of memory on %s: %s needs %.2f GiB, and %.2f GiB is available",
-                  saet_device_name(c, device), what, bytes / gib, room / gib);
+    /* A full GPU refuses an allocation, but Linux grants it and kills a rank later. */
+    int sharers = device == SAET_CPU ? saet_local_ranks(c) : 1;
+    saet_all_max(c, 0); /* so that no rank takes its part before all have measured */
+    if (!saet_ok(c) || sharers * bytes <= room) return;
+    char for_whom[48] = "";
+    if (sharers > 1)
+        (void)snprintf(for_whom, sizeof for_whom, " for this machine's %d ranks", sharers);
+    saet_fail(c, SAET_ERROR_MEMORY,
+              "out of memory on %s: %s needs %.2f GiB%s, and %.2f GiB is available",
+              saet_device_name(c, device), what, sharers * bytes / gib, for_whom, room / gib);
 }
 
 saet_tensor saet_sae_borrow(saet_ctx *c, saet_ctx *owner, saet_tensor t) {
