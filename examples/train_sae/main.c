@@ -90,6 +90,17 @@ static int exit_status(saet_status status) {
     }
 }
 
+/* Ranks meet first, so that one says it for all, and none is killed before it has. */
+static int refuse_usage(const char *mistake) {
+    saet_ctx *c = saet_ctx_new(NULL);
+    saet_mpi *mpi = join_ranks(c);
+    share_mistake(c, mistake);
+    bool status_counts = leave_ranks(c, mpi);
+    saet_ctx_free(c);
+    complain("%s", mistake);
+    return status_counts ? BAD_INPUT : DONE;
+}
+
 static int run_command(const command *cmd, int argc, char **argv) {
     for (int i = 0; i < argc; i++)
         if (asks_for_help(argv[i])) {
@@ -97,10 +108,11 @@ static int run_command(const command *cmd, int argc, char **argv) {
             return DONE;
         }
     settings s;
-    if (!parse_options(cmd->name, cmd->bit, argc, argv, &s)) return BAD_INPUT;
+    if (!parse_options(cmd->name, cmd->bit, argc, argv, &s)) return refuse_usage(s.mistake);
 
     saet_ctx *c = saet_ctx_new(SAET_CONTEXT(.threads = s.threads == UNSET ? 0 : (int)s.threads));
     saet_mpi *mpi = join_ranks(c);
+    share_mistake(c, NULL);
     if (!(cmd->bit & (TRAIN | EVAL | EXPORT))) need_one_rank(c, cmd->name);
     saet_device device = open_device(c, &s);
     int status = c ? BAD_INPUT : RUN_FAILED;
@@ -120,10 +132,7 @@ static int run_command(const command *cmd, int argc, char **argv) {
 }
 
 static int dispatch(int argc, char **argv) {
-    if (argc < 2) {
-        complain("give a command, such as demo; see train_sae --help");
-        return BAD_INPUT;
-    }
+    if (argc < 2) return refuse_usage("give a command, such as demo; see train_sae --help");
     for (const command *cmd = commands; cmd->name; cmd++)
         if (strcmp(argv[1], cmd->name) == 0) return run_command(cmd, argc - 2, argv + 2);
     if (asks_for_help(argv[1])) {
@@ -131,8 +140,10 @@ static int dispatch(int argc, char **argv) {
     } else if (strcmp(argv[1], "--version") == 0) {
         printf("train_sae %s\n", saet_version());
     } else {
-        complain("unknown command %s; see train_sae --help", argv[1]);
-        return BAD_INPUT;
+        char mistake[256];
+        (void)snprintf(mistake, sizeof mistake, "unknown command %.200s; see train_sae --help",
+                       argv[1]);
+        return refuse_usage(mistake);
     }
     return DONE;
 }

@@ -36,7 +36,7 @@ typedef struct {
     double lr, decay, adam_eps, clip, aux_weight, drop_outliers;
     bool no_shuffle, overwrite, json;
     int64_t checkpoint_every, keep;
-    bool resume;
+    bool resume, retune;
     /* For some architectures only. */
     path_list target;
     const char *target_key;
@@ -52,6 +52,7 @@ typedef struct {
     bool resumed;                /* there is a checkpoint to go on from */
     bool owes_report;            /* a run has started in --out */
     int stopped_by;              /* the signal after which the run saved and stopped, or 0 */
+    char mistake[512];           /* why the command line was refused */
 } settings;
 
 /* One bit for each subcommand. */
@@ -85,10 +86,10 @@ struct option {
 
 extern const option options[];
 
-/* Reads the words after the subcommand, and may change them. If they are wrong, it says why and
-   returns false. */
+/* Reads the words after the subcommand, and may change them. If they are wrong, it returns
+   false, with the reason in `mistake`. */
 bool parse_options(const char *command_name, int command, int argc, char **argv, settings *s);
-/* Sets one option from its text. If that is wrong, it says why and returns false. */
+/* Sets one option from its text. It fails in the same way. */
 bool set_option(settings *s, const option *o, const char *text);
 /* A list's value at `index`, as it was typed. */
 const char *listed_value(const value_list *list, int index);

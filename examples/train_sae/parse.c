@@ -1,10 +1,20 @@
 /* Reading the command line into `settings`. */
 #include "options.h"
-#include "output.h"
+
+#include <saetape/context.h>
 
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+SAET_PRINTF(2, 3) static void note_mistake(settings *s, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(s->mistake, sizeof s->mistake, format, values);
+    va_end(values);
+}
 
 static void *field_of(settings *s, const option *o) {
     return (char *)s + o->offset;
@@ -43,12 +53,13 @@ static bool read_number(const char *text, double *number) {
     return end != text && !*end && isfinite(*number);
 }
 
-static bool check_range(const option *o, double value, const char *text) {
+static bool check_range(settings *s, const option *o, double value, const char *text) {
     if (value >= o->least && (o->most == 0 || value <= o->most)) return true;
     if (o->most == 0)
-        complain("--%s must be %.15g or more, not %s", o->name, o->least, text);
+        note_mistake(s, "--%s must be %.15g or more, not %s", o->name, o->least, text);
     else
-        complain("--%s must be from %.15g to %.15g, not %s", o->name, o->least, o->most, text);
+        note_mistake(s, "--%s must be from %.15g to %.15g, not %s", o->name, o->least, o->most,
+                     text);
     return false;
 }
 
@@ -56,16 +67,16 @@ bool set_option(settings *s, const option *o, const char *text) {
     void *field = field_of(s, o);
     const char *wanted = o->operand;
     if (o->kind == COUNT) {
-        if (read_count(text, field)) return check_range(o, (double)*(int64_t *)field, text);
+        if (read_count(text, field)) return check_range(s, o, (double)*(int64_t *)field, text);
         wanted = "a whole number";
     } else if (o->kind == NUMBER) {
-        if (read_number(text, field)) return check_range(o, *(double *)field, text);
+        if (read_number(text, field)) return check_range(s, o, *(double *)field, text);
         wanted = "a number";
     } else if (o->kind == CHOICE ? is_one_of(text, o->operand) : text[0] != '\0') {
         *(const char **)field = text;
         return true;
     }
-    complain("--%s takes %s, not \"%s\"", o->name, wanted, text);
+    note_mistake(s, "--%s takes %s, not \"%s\"", o->name, wanted, text);
     return false;
 }
 
@@ -86,7 +97,7 @@ static void forget_list(settings *s, const option *o) {
 /* Splits `text` at its commas, in place, and checks each value. */
 static bool set_list(settings *s, const option *o, char *text) {
     if (s->list_count == MOST_LISTS) {
-        complain("a sweep has at most %d lists", MOST_LISTS);
+        note_mistake(s, "a sweep has at most %d lists", MOST_LISTS);
         return false;
     }
     value_list *list = &s->lists[s->list_count++];
@@ -95,7 +106,7 @@ static bool set_list(settings *s, const option *o, char *text) {
         if (!set_option(s, o, value)) return false;
         for (int i = 0; i < list->count; i++)
             if (strcmp(listed_value(list, i), value) == 0) {
-                complain("--%s lists %s twice", o->name, value);
+                note_mistake(s, "--%s lists %s twice", o->name, value);
                 return false;
             }
     }
@@ -147,7 +158,7 @@ static int take_operands(settings *s, const option *o, char **words, int availab
     int count = 0;
     while (count < available && !is_option(words[count])) count++;
     if (count == 0) {
-        complain("--%s needs a value: --%s %s", o->name, o->name, o->operand);
+        note_mistake(s, "--%s needs a value: --%s %s", o->name, o->name, o->operand);
         return -1;
     }
     forget_list(s, o);
@@ -155,7 +166,7 @@ static int take_operands(settings *s, const option *o, char **words, int availab
     if (o->kind != PATHS) return set_option(s, o, words[0]) ? 1 : -1;
     path_list *list = field_of(s, o);
     if (list->count > 0) {
-        complain("--%s is given twice; list all the paths after one", o->name);
+        note_mistake(s, "--%s is given twice; list all the paths after one", o->name);
         return -1;
     }
     *list = (path_list){(const char *const *)words, count};
@@ -168,9 +179,9 @@ static bool has_required(settings *s, const char *command_name, int command) {
         void *field = field_of(s, o);
         if (o->kind == PATHS ? ((path_list *)field)->count > 0 : *(char **)field != NULL) continue;
         if (o->positional)
-            complain("%s needs %s, %s", command_name, o->operand, o->help);
+            note_mistake(s, "%s needs %s, %s", command_name, o->operand, o->help);
         else
-            complain("%s needs --%s %s", command_name, o->name, o->operand);
+            note_mistake(s, "%s needs --%s %s", command_name, o->name, o->operand);
         return false;
     }
     return true;
@@ -186,14 +197,14 @@ bool parse_options(const char *command_name, int command, int argc, char **argv,
         }
         o = find_option(argv[next], command);
         if (!o) {
-            complain("%s %s; see train_sae %s --help",
-                     argv[next][0] == '-' ? "unknown option" : "unexpected word", argv[next],
-                     command_name);
+            note_mistake(s, "%s %s; see train_sae %s --help",
+                         argv[next][0] == '-' ? "unknown option" : "unexpected word", argv[next],
+                         command_name);
             return false;
         }
         char *equals = strchr(argv[next], '=');
         if (equals && o->kind == FLAG) {
-            complain("--%s takes no value", o->name);
+            note_mistake(s, "--%s takes no value", o->name);
             return false;
         }
         if (equals)

@@ -17,6 +17,12 @@ saet_mpi *join_ranks(saet_ctx *c) {
 #endif
 }
 
+void share_mistake(saet_ctx *c, const char *mistake) {
+    saet_alone_begin(c);
+    if (mistake) saet_fail(c, SAET_ERROR_ARGUMENT, "%s", mistake);
+    saet_alone_end(c);
+}
+
 void need_one_rank(saet_ctx *c, const char *what) {
     if (saet_ranks(c) > 1)
         saet_fail(c, SAET_ERROR_ARGUMENT,

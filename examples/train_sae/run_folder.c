@@ -76,7 +76,7 @@ static saet_checkpoints *open_checkpoints(saet_ctx *c, const settings *s,
 }
 
 saet_checkpoints *claim_folder(saet_ctx *c, settings *s) {
-    saet_checkpoint_options how = {.resume = s->resume, .keep = s->keep};
+    saet_checkpoint_options how = {.resume = s->resume, .retune = s->retune, .keep = s->keep};
     if (s->checkpoint_every != UNSET)
         how.every_steps = s->checkpoint_every > 0 ? s->checkpoint_every : SAET_CHECKPOINT_NEVER;
     saet_checkpoints *checkpoints = open_checkpoints(c, s, how);

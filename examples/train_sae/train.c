@@ -7,6 +7,8 @@
 #include "ranks.h"
 #include "run_folder.h"
 
+#include <inttypes.h>
+
 static void evaluate_held_out(saet_ctx *c, const settings *s, const saet_sae *sae,
                               saet_loader *loader) {
     if (s->holdout == 0 || !saet_ok(c)) return;
@@ -17,7 +19,17 @@ static void evaluate_held_out(saet_ctx *c, const settings *s, const saet_sae *sa
     print_evaluation(c, &result, false);
 }
 
+/* The same command would only diverge again. */
+static void advise_after_divergence(const course *run) {
+    if (run->saved_step < 0)
+        say("to start again, add --overwrite and an --lr below %g", run->s->lr);
+    else
+        say("to go on from the checkpoint of step %" PRId64 ", add --retune and an --lr below %g",
+            run->saved_step, run->s->lr);
+}
+
 void run_train(saet_ctx *c, saet_device device, settings *s) {
+    if (s->retune) s->resume = true;
     if (s->list_count > 0) {
         need_one_rank(c, "a sweep");
         if (saet_ok(c)) run_sweep(c, device, s);
@@ -46,4 +58,6 @@ void run_train(saet_ctx *c, saet_device device, settings *s) {
     saet_trainer_free(c, trainer);
     if (!was_interrupted(&run)) evaluate_held_out(c, s, sae, run.loader);
     close_course(c, &run);
+    if (saet_error_status(c) == SAET_ERROR_NOT_FINITE && run.step > 0)
+        advise_after_divergence(&run);
 }

@@ -21,10 +21,11 @@ typedef struct saet_checkpoints saet_checkpoints;
 
 typedef struct {
     size_t size;
-    const char *folder;   /* is made, and locked against other runs */
-    bool resume;          /* go on from the newest whole checkpoint, if there is one */
-    bool overwrite;       /* or replace the folder's checkpoints. With neither, they are an error */
-    int64_t keep;         /* how many; 0: two */
+    const char *folder; /* is made, and locked against other runs */
+    bool resume;        /* go on from the newest whole checkpoint, if there is one */
+    bool overwrite;     /* or replace the folder's checkpoints. With neither, they are an error */
+    bool retune;  /* another learning rate, clipping norm and the like is a warning, not an error */
+    int64_t keep; /* how many; 0: two */
     int64_t every_steps;  /* 0: by the clock */
     double every_seconds; /* 0: ten minutes, or 20 times what the last one took if that is more */
 } saet_checkpoint_options;
@@ -54,7 +55,8 @@ SAET_API void saet_track_tensor(saet_ctx *c, saet_checkpoints *checkpoints, cons
 /* The same for this rank's share of a first axis, as saet_shard_of gives it. */
 SAET_API void saet_track_shard(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                                saet_tensor t);
-/* An optimiser and its parameters, but not their gradients. None may be added later. */
+/* An optimiser, its settings and its parameters, but not their gradients. None may be added later.
+   The clipping norm that must not change is the one at saet_checkpoints_start. */
 SAET_API void saet_track_optim(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                                saet_optim *optim);
 /* A trainer that has taken no step, with its model and its metrics. `trainer_ctx` is NULL unless

@@ -46,14 +46,19 @@ SAET_API void saet_optim_clip(saet_ctx *c, saet_optim *optim, double max_norm);
    gradients. If one is not finite, that is an error and nothing changes. */
 SAET_API void saet_optim_step(saet_ctx *c, saet_optim *optim, double lr);
 
+/* The kind that it was made as. */
+SAET_API saet_optim_kind saet_optim_kind_of(saet_ctx *c, const saet_optim *optim);
+/* What saet_optim_clip set, or 0. */
+SAET_API double saet_optim_max_norm(saet_ctx *c, const saet_optim *optim);
 /* The steps taken so far. */
 SAET_API int64_t saet_optim_steps(saet_ctx *c, const saet_optim *optim);
 /* Sets the steps taken, to resume. Every parameter then counts as having taken them all. */
 SAET_API void saet_optim_set_steps(saet_ctx *c, saet_optim *optim, int64_t steps);
 /* The parameter that was added at `index`, or null past the last. */
 SAET_API saet_tensor saet_optim_param(saet_ctx *c, const saet_optim *optim, int index);
-/* True if a parameter was added as sharded. */
-SAET_API bool saet_optim_is_sharded(saet_ctx *c, const saet_optim *optim, saet_tensor param);
+/* Fills `settings`, whose size the caller has set, with those that a parameter was added with. */
+SAET_API void saet_optim_param_settings(saet_ctx *c, const saet_optim *optim, saet_tensor param,
+                                        saet_optim_settings *settings);
 /* The steps that a parameter took: not those before it was added, or while it was frozen. */
 SAET_API int64_t saet_optim_param_steps(saet_ctx *c, const saet_optim *optim, saet_tensor param);
 /* Sets them, to at most the optimiser's. */

@@ -11,8 +11,8 @@
 typedef struct {
     tensor *param, *moments[2];
     saet_optim_settings settings;
-    int64_t missed_steps; /* before it was added, or while it was frozen */
-    update_job job;       /* during a step */
+    int64_t steps;  /* not those before it was added, or while it was frozen */
+    update_job job; /* during a step */
 } member;
 
 struct saet_optim {
@@ -23,9 +23,15 @@ struct saet_optim {
     int64_t count, capacity;
 };
 
+static void forget_members_steps(saet_ctx *c, const saet_optim *o) {
+    saet_forget_steps(c, o->members, (size_t)o->count * sizeof *o->members);
+}
+
 static void free_optim(saet_ctx *c, void *object) {
     saet_optim *o = object;
     if (c->steps == &o->steps) c->steps = NULL;
+    saet_forget_steps(c, &o->steps, sizeof o->steps);
+    forget_members_steps(c, o);
     for (member *m = o->members; m < o->members + o->count; m++) {
         saet_release(c, m->param);
         for (int i = 0; i < 2; i++) saet_release(c, m->moments[i]);
@@ -106,6 +112,7 @@ void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
         return;
     check_settings(c, &added.settings);
     check_param(c, o, t, added.settings.unit_rows);
+    if (o->count == o->capacity) forget_members_steps(c, o);
     member *members =
         failed(c) ? NULL : saet_grow(c, o->members, o->count, &o->capacity, sizeof *members);
     if (!members) return;
@@ -119,7 +126,6 @@ void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
     }
     if (!failed(c)) {
         added.param = saet_retain(t);
-        added.missed_steps = o->steps;
         for (int i = 0; i < moments; i++) saet_retain(added.moments[i]);
         members[o->count++] = added;
     }
@@ -131,6 +137,14 @@ void saet_optim_clip(saet_ctx *c, saet_optim *o, double max_norm) {
     if (saet_object_check(c, &optim_type, o)) o->max_norm = max_norm;
 }
 
+saet_optim_kind saet_optim_kind_of(saet_ctx *c, const saet_optim *o) {
+    return saet_object_check(c, &optim_type, o) ? o->kind : SAET_ADAM;
+}
+
+double saet_optim_max_norm(saet_ctx *c, const saet_optim *o) {
+    return saet_object_check(c, &optim_type, o) ? o->max_norm : 0;
+}
+
 int64_t saet_optim_steps(saet_ctx *c, const saet_optim *o) {
     return saet_object_check(c, &optim_type, o) ? o->steps : 0;
 }
@@ -139,8 +153,10 @@ void saet_optim_set_steps(saet_ctx *c, saet_optim *o, int64_t steps) {
     if (steps < 0)
         saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: the steps cannot be %" PRId64, steps);
     if (!saet_object_check(c, &optim_type, o)) return;
+    saet_forget_steps(c, &o->steps, sizeof o->steps);
+    forget_members_steps(c, o);
     o->steps = steps;
-    for (member *m = o->members; m < o->members + o->count; m++) m->missed_steps = 0;
+    for (member *m = o->members; m < o->members + o->count; m++) m->steps = steps;
 }
 
 saet_tensor saet_optim_param(saet_ctx *c, const saet_optim *o, int index) {
@@ -158,24 +174,36 @@ static member *member_for(saet_ctx *c, const saet_optim *o, saet_tensor param) {
     return NULL;
 }
 
-bool saet_optim_is_sharded(saet_ctx *c, const saet_optim *o, saet_tensor param) {
+void saet_optim_param_settings(saet_ctx *c, const saet_optim *o, saet_tensor param,
+                               saet_optim_settings *settings) {
+    if (!settings || settings->size < sizeof settings->size)
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "optimiser: the settings to fill are NULL or have no size");
     const member *m = member_for(c, o, param);
-    return m && m->settings.sharded;
+    if (!m || !settings) return;
+    size_t size = settings->size;
+    memcpy(settings, &m->settings, size < sizeof m->settings ? size : sizeof m->settings);
+    settings->size = size;
+}
+
+static int64_t steps_of(const saet_optim *o, const member *m) {
+    return min_i64(m->steps, o->steps); /* a fault cannot take back what was forgotten */
 }
 
 int64_t saet_optim_param_steps(saet_ctx *c, const saet_optim *o, saet_tensor param) {
     const member *m = member_for(c, o, param);
-    return m ? max_i64(o->steps - m->missed_steps, 0) : 0;
+    return m ? steps_of(o, m) : 0;
 }
 
 void saet_optim_set_param_steps(saet_ctx *c, saet_optim *o, saet_tensor param, int64_t steps) {
     member *m = member_for(c, o, param);
-    if (m && steps >= 0 && steps <= o->steps)
-        m->missed_steps = o->steps - steps;
-    else if (m)
+    if (m && (steps < 0 || steps > o->steps))
         saet_fail(c, SAET_ERROR_ARGUMENT,
                   "optimiser: a parameter cannot have taken %" PRId64 " of its %" PRId64 " steps",
                   steps, o->steps);
+    if (!m || failed(c)) return;
+    saet_forget_steps(c, &m->steps, sizeof m->steps);
+    m->steps = steps;
 }
 
 saet_tensor saet_optim_moment(saet_ctx *c, const saet_optim *o, saet_tensor param, int which) {
@@ -194,7 +222,7 @@ static bool takes_part(const member *m) {
 
 static void set_rule(const saet_optim *o, member *m, double lr) {
     const saet_optim_settings *s = &m->settings;
-    double *rule = m->job.rule, t = (double)max_i64(o->steps - m->missed_steps, 0) + 1;
+    double *rule = m->job.rule, t = (double)steps_of(o, m) + 1;
     bool adam = o->kind != SAET_SGD;
     lr *= s->lr_scale;
     rule[STEP_SIZE] = adam ? lr / (1 - pow(s->beta1, t)) : lr;
@@ -211,7 +239,6 @@ static void set_rule(const saet_optim *o, member *m, double lr) {
 
 /* Where rows mean nothing, a vector is updated as rows of a width that suits the kernels. */
 static saet_array shape_for_update(const member *m) {
-
     saet_array a = m->param->array;
     bool rows_matter = m->settings.unit_rows;
     for (int i = 0; i < term_count(m->param); i++)
@@ -333,8 +360,9 @@ void saet_optim_step(saet_ctx *c, saet_optim *o, double lr) {
     check_range(c, "the learning rate", lr, INFINITY);
     if (!saet_object_check(c, &optim_type, o)) return;
     c->steps = &o->steps;
+    saet_device tag = o->count > 0 ? o->members[0].param->array.device : SAET_CPU;
     if (o->count > 0) {
-        device *d = c->devices[o->members[0].param->array.device];
+        device *d = c->devices[tag];
         saet_scope scope = saet_scope_begin(c);
         saet_timer_start(c, d, "optim_step", false);
         step(c, o, d, lr);
@@ -343,7 +371,7 @@ void saet_optim_step(saet_ctx *c, saet_optim *o, double lr) {
     }
     for (member *m = o->members; m < o->members + o->count; m++) saet_drop_terms(c, m->param);
     if (failed(c)) return;
-    o->steps++;
+    saet_count_step(c, tag, &o->steps);
     for (member *m = o->members; m < o->members + o->count; m++)
-        m->missed_steps += m->param->frozen;
+        if (!m->param->frozen) saet_count_step(c, tag, &m->steps);
 }

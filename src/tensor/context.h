@@ -31,6 +31,17 @@ typedef struct {
     uint64_t clock;           /* gives generations and scope marks */
 } tensor_table;
 
+/* The step counts that were raised last, which a fault that comes to light late must lower again.
+   A GPU queues about a thousand kernels at most, so the host is never further ahead than this. */
+enum { STEP_LOG_LENGTH = 8192 };
+typedef struct {
+    struct logged_step {
+        int64_t *count; /* NULL once it is taken back or forgotten */
+        saet_device device;
+    } latest[STEP_LOG_LENGTH];
+    int64_t total;
+} recent_steps;
+
 struct saet_ctx {
     saet_status status;
     char error[1024];
@@ -50,6 +61,7 @@ struct saet_ctx {
     const tape_hooks *hooks; /* NULL until the tape is used */
     uint64_t epoch;          /* counts the tape's resets */
     int64_t *steps; /* the count of the optimiser in use, so that a fault can name its step */
+    recent_steps step_log;
 };
 
 /* Unlike saet_ok, this does not poll the GPUs. */
@@ -64,6 +76,11 @@ bool saet_read_options(saet_ctx *c, void *ours, size_t our_size, const void *the
 
 /* Makes room for one more element in a growing array. Returns the array, or NULL after an error. */
 void *saet_grow(saet_ctx *c, void *array, int64_t count, int64_t *capacity, size_t element_bytes);
+
+/* Adds 1 to a count for a step that is queued on a device. An earlier fault there undoes that. */
+void saet_count_step(saet_ctx *c, saet_device tag, int64_t *count);
+/* Call before the counts in this memory are set, moved or freed. */
+void saet_forget_steps(saet_ctx *c, const void *memory, size_t bytes);
 
 /* The context's one object of a type, made on first use: a cache, or a library's handle. */
 void *saet_singleton(saet_ctx *c, const saet_object_type *type, size_t bytes);

@@ -49,6 +49,27 @@ TEST(a_pipe_cut_inside_an_array_resumes_to_the_same_bits) {
 }
 END_TEST
 
+static const char *const lost_starts[] = {"rm", "truncate -s 1000"};
+
+LOOP_TEST(a_lost_pipe_start_costs_only_the_held_out_figures, COUNT_OF(lost_starts)) {
+    make_pipe_pieces();
+#define FILTERED PIPED "--drop-outliers 1.5 "
+#define FROM_PIECE "cat $(ls piece-* | tail -n +%d"
+    shell_fails(FIRST_PIECES " | " FILTERED "--out run", 1, "ended after only");
+    shell_ok(formatted("%s run/checkpoints/data.pipe-start.safetensors", lost_starts[_i]));
+    /* Cut once more, so that the last part resumes from a checkpoint made after the loss. */
+    shell_fails(formatted(FROM_PIECE " | grep '0.$\\|1[0-3]') | " FILTERED "--out run --resume",
+                          piece_to_resume_from() + 1),
+                1, "ended after only");
+    shell_result run = shell_ok(
+        formatted(FROM_PIECE ") | " FILTERED "--out run --resume", piece_to_resume_from() + 1));
+    ASSERT_CONTAINS(run.err, "going on without the held-out rows");
+    ck_assert_str_eq(run.out, "");
+    shell_ok("cat piece-* | " FILTERED "--out whole && ! ls -A run/checkpoints | grep stand-in");
+    assert_same_run("whole", "run");
+}
+END_TEST
+
 TEST(a_signal_stops_a_run_that_waits_for_a_silent_pipe) {
     make_pipe_pieces();
     shell_result run =
@@ -135,5 +156,28 @@ DEVICE_TEST(a_run_that_diverges_keeps_its_last_good_checkpoint) {
 #define DIVERGING SMALL_RUN "--data shards --k 3 --lr 1e30 --checkpoint-every 1 --out run --resume"
     shell_fails(DIVERGING, 1, "not finite");
     ASSERT_CONTAINS(shell_fails(DIVERGING, 1, "not finite").err, "resuming after step ");
+}
+END_TEST
+
+TEST(the_advice_after_a_divergence_works) {
+    make_small_shards();
+#define RISKY SMALL_RUN "--data shards --k 3 --steps 20 --warmup 10 --out run "
+    shell_result run = shell_fails(RISKY "--lr 1e30", 1, "not finite");
+    ASSERT_CONTAINS(run.err, "to start again, add --overwrite and an --lr below 1e+30");
+    shell_ok(RISKY "--lr 0.01 --overwrite --checkpoint-every 7 --keep 3 && cp -r run whole && "
+                   "rm run/checkpoints/step-0000000[12]*");
+
+    run = shell_fails(RISKY "--lr 1e30 --retune", 1, "not finite");
+    ASSERT_CONTAINS(run.err, "from the checkpoint of step 7, add --retune and an --lr below 1e+30");
+    shell_fails(RISKY "--lr 0.001 --resume", 2, "the option retune allows that");
+    shell_fails(RISKY "--lr 0.001 --retune --k 4", 2, "k was 3, and is now 4");
+    run = shell_ok(RISKY "--lr 0.001 --clip 1 --retune");
+    ASSERT_CONTAINS(run.err, "warning: retuned: lr was 0.01, and is now 0.001");
+    ASSERT_CONTAINS(run.err, "warning: retuned: clip was 0, and is now 1");
+    ck_assert_double_eq(number_after(shell_ok("sed -n 7p run/metrics.jsonl").out, "\"fvu\":"),
+                        number_after(shell_ok("sed -n 7p whole/metrics.jsonl").out, "\"fvu\":"));
+    ck_assert_double_eq(number_after(shell_ok("sed -n 12p run/metrics.jsonl").out, "\"lr\":"),
+                        0.001);
+    shell_ok(RISKY "--lr 0.001 --clip 1 --resume");
 }
 END_TEST

@@ -24,6 +24,7 @@ TEST(settings_out_of_range_are_named) {
     REFUSED(saet_optim_clip(c, adam, -1), ARGUMENT, "the clipping norm is -1");
     REFUSED(saet_optim_step(c, adam, NAN), ARGUMENT, "the learning rate is nan");
     REFUSED(saet_optim_set_steps(c, adam, -1), ARGUMENT, "cannot be -1");
+    REFUSED(saet_optim_param_settings(c, adam, w, NULL), ARGUMENT, "are NULL or have no size");
     REFUSED(saet_optim_moment(c, adam, w, 2), ARGUMENT, "no moment 2");
     ck_assert_int_eq(saet_optim_steps(c, adam), 0);
     ASSERT_VALUES(w, 0, 1);
@@ -58,6 +59,10 @@ TEST(a_null_freed_or_foreign_optimiser_is_an_error) {
         REFUSED(saet_optim_clip(c, bad[i], 1), HANDLE, cause);
         REFUSED(saet_optim_step(c, bad[i], 1), HANDLE, cause);
         REFUSED(saet_optim_steps(c, bad[i]), HANDLE, cause);
+        REFUSED(saet_optim_kind_of(c, bad[i]), HANDLE, cause);
+        REFUSED(saet_optim_max_norm(c, bad[i]), HANDLE, cause);
+        saet_optim_settings settings = saet_optim_defaults();
+        REFUSED(saet_optim_param_settings(c, bad[i], w, &settings), HANDLE, cause);
         REFUSED(saet_optim_set_steps(c, bad[i], 1), HANDLE, cause);
         REFUSED(saet_optim_moment(c, bad[i], w, 0), HANDLE, cause);
         if (i > 0) REFUSED(saet_optim_free(c, bad[i]), HANDLE, cause);

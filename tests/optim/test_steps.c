@@ -1,6 +1,7 @@
 /* What a step leaves alone, and what it keeps current. */
 #include "saetape/optim.h"
 #include "tape/fixtures.h"
+#include "tensor/context.h"
 
 #include <fenv.h>
 #include <float.h>
@@ -92,6 +93,37 @@ DEVICE_TEST(a_fault_behind_another_error_still_takes_its_steps_back) {
     saet_fail(c, SAET_ERROR_IO, "the disk is full");
     saet_clear_error(c);
     assert_same_state(&struck, &spared);
+}
+
+DEVICE_TEST(a_fault_takes_back_the_steps_of_every_optimiser) {
+    batch good = new_batch(2, 0.5, 4, 1), bad = new_batch(2, NAN, 4, 1);
+    model spared = new_model(), struck[] = {new_model(), new_model()};
+    train_on(&spared, good);
+    for (int step = 0; step < 8; step++) train_on(&struck[step % 2], step == 2 ? bad : good);
+    ASSERT_ERROR(SAET_ERROR_NOT_FINITE, "at step 2");
+    for (int i = 0; i < 2; i++) assert_same_state(&struck[i], &spared);
+}
+
+/* The CPU plays a GPU here, whose kernel reports after more steps are queued. */
+TEST(a_late_fault_takes_back_each_count_that_was_raised_since) {
+    batch b = new_batch(2, 0.5, 4, 1);
+    model first = new_model(), second = new_model(), freed = new_model(), set = new_model();
+    for (int step = 0; step < 5; step++) train_on(step % 2 ? &second : &first, b);
+    fault_site site = saet_fault_site(c, SAET_CPU, "the loss");
+    train_on(&freed, b);
+    train_on(&set, b);
+    saet_optim_free(c, freed.adam);
+    saet_optim_set_steps(c, set.adam, 9);
+    saet_freeze(c, first.bias, true);
+    for (int step = 0; step < 6; step++) saet_optim_step(c, step % 2 ? second.adam : first.adam, 0);
+    report_fault(site, FAULT_NOT_FINITE, 0, 0);
+
+    ASSERT_ERROR(SAET_ERROR_NOT_FINITE, "the loss is not finite at step 4");
+    ck_assert_int_eq(saet_optim_steps(c, first.adam), 3);
+    ck_assert_int_eq(saet_optim_param_steps(c, first.adam, first.bias), 3);
+    ck_assert_int_eq(saet_optim_param_steps(c, first.adam, first.table), 3);
+    ck_assert_int_eq(saet_optim_steps(c, second.adam), 2);
+    ck_assert_int_eq(saet_optim_steps(c, set.adam), 9);
 }
 
 DEVICE_TEST(assigning_the_moments_and_steps_resumes_exactly) {

@@ -244,3 +244,85 @@ LOOP_TEST(a_parameter_added_after_tracking_is_refused, 2) {
     ASSERT_ERROR(SAET_ERROR_STATE, "add its parameters before saet_track_optim");
 }
 END_TEST
+
+typedef struct {
+    saet_optim_kind kind;
+    saet_optim_settings settings;
+    double max_norm;
+} optim_choice;
+
+/* The clipping norm is set after tracking, and changes as the run goes on. */
+static void run_optim(optim_choice choice, saet_checkpoints *checkpoints) {
+    saet_optim *optim = saet_optim_new(c, choice.kind);
+    saet_optim_add(c, optim, saet_param(c, VALUES(SAET_F32, SAET_SHAPE(1), 1)), NULL);
+    saet_optim_add(c, optim, saet_param(c, VALUES(SAET_F32, SAET_SHAPE(1, 1), 1)),
+                   &choice.settings);
+    saet_track_optim(c, checkpoints, "o", optim);
+    saet_optim_clip(c, optim, choice.max_norm);
+    int64_t step = saet_checkpoints_start(c, checkpoints);
+    saet_optim_clip(c, optim, 7);
+    saet_checkpoints_save(c, checkpoints, step + 1);
+}
+
+static const char *const optim_changes[] = {
+    "o's clipping norm was 0, and is now 0.5",
+    "o's lr_scale for parameter 1 was 1, and is now 0.5",
+    "o's beta1 for parameter 1 was 0.9, and is now 0.5",
+    "o's beta2 for parameter 1 was 0.999, and is now 0.5",
+    "o's eps for parameter 1 was 1e-8, and is now 0.5",
+    "o's weight_decay for parameter 1 was 0, and is now 0.5",
+    "o's momentum for parameter 1 was 0, and is now 0.5",
+    "o's minimum for parameter 1 was not set, and is now 0.5",
+    "o's unit_rows for parameter 1 was false, and is now true",
+    "o's kind was Adam, and is now AdamW",
+    "o's kind was Adam, and is now SGD",
+};
+enum { TUNABLE_CHANGES = 6 };
+
+static optim_choice with_change(optim_choice choice, int change) {
+    saet_optim_settings *s = &choice.settings;
+    double *numbers[] = {&choice.max_norm, &s->lr_scale,     &s->beta1,    &s->beta2,
+                         &s->eps,          &s->weight_decay, &s->momentum, &s->minimum};
+    int other = change - COUNT_OF(numbers);
+    if (other < 0) *numbers[change] = 0.5;
+    if (other == 0) s->unit_rows = true;
+    if (other > 0) choice.kind = other == 1 ? SAET_ADAMW : SAET_SGD;
+    return choice;
+}
+
+LOOP_TEST(an_optimisers_changed_setting_is_refused_by_name_unless_it_is_retuned,
+          COUNT_OF(optim_changes)) {
+    optim_choice first = {SAET_ADAM, saet_optim_defaults(), 0}, changed = with_change(first, _i);
+    for (int run = 0; run < 3; run++) {
+        saet_checkpoints *checkpoints = OPEN(.resume = true);
+        run_optim(run < 2 ? first : changed, checkpoints);
+        saet_checkpoints_close(c, checkpoints);
+        if (run < 2) ASSERT_OK();
+    }
+    ASSERT_ERROR(SAET_ERROR_INPUT, optim_changes[_i]);
+
+    saet_checkpoints *checkpoints = OPEN(.resume = true, .retune = true);
+    run_optim(changed, checkpoints);
+    if (_i >= TUNABLE_CHANGES) {
+        ASSERT_ERROR(SAET_ERROR_INPUT, optim_changes[_i]);
+        return;
+    }
+    const char *warning = saet_checkpoints_warning(c, checkpoints);
+    ASSERT_CONTAINS(warning, optim_changes[_i]);
+    ck_assert_ptr_null(saet_checkpoints_warning(c, checkpoints));
+    saet_checkpoints_close(c, checkpoints);
+    run_optim(changed, OPEN(.resume = true));
+}
+END_TEST
+
+TEST(an_option_of_a_later_release_is_refused_unless_it_is_zero) {
+    struct {
+        saet_checkpoint_options known;
+        int64_t added;
+    } later = {{.size = sizeof later, .folder = scratch_path("checkpoints")}, 1};
+    ck_assert_ptr_null(saet_checkpoints_open(c, &later.known));
+    ASSERT_ERROR(SAET_ERROR_UNSUPPORTED, "does not have");
+    later.added = 0;
+    ck_assert_ptr_nonnull(saet_checkpoints_open(c, &later.known));
+}
+END_TEST

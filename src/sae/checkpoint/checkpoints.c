@@ -107,7 +107,8 @@ int64_t saet_checkpoints_start(saet_ctx *c, saet_checkpoints *checkpoints) {
     if (checkpoints->started)
         saet_fail(c, SAET_ERROR_STATE, "the checkpoints have started already");
     check_all_is_tracked(c, checkpoints);
-    for (int i = 0; i < checkpoints->item_count; i++) saet_check_tracked(c, &checkpoints->items[i]);
+    for (int i = 0; i < checkpoints->item_count; i++)
+        saet_start_item(c, checkpoints, &checkpoints->items[i]);
     if (saet_alone_begin(c)) prepare_folder(c, checkpoints);
     saet_alone_end(c);
     if (!saet_ok(c)) return 0;

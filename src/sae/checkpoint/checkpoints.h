@@ -11,12 +11,16 @@ struct tracked {
     char name[201];
     /* Lists the object's state. `c` is the object's context. */
     void (*describe)(saet_ctx *c, state_pass *pass, tracked *item);
+    /* Or NULL: checks what may have changed between tracking and saet_checkpoints_start. */
+    void (*start)(saet_ctx *c, state_pass *pass, tracked *item);
     saet_ctx *owner;
     void *object;
     saet_tensor tensor;
-    int parameters;   /* an optimiser's, when it was tracked */
-    json_t *settings; /* or NULL. The item owns it */
-    char *pipe_start; /* a loader's: that file's path, until it is saved. The item owns it */
+    int parameters;        /* an optimiser's, when it was tracked */
+    double first_max_norm; /* an optimiser's, at the start */
+    json_t *settings;      /* or NULL. The item owns it */
+    char *pipe_start;      /* a loader's: that file's path, until it is saved. The item owns it */
+    json_t *pipe_summary;  /* of that file, or NULL. The item owns it */
 };
 
 enum { MOST_CHECKPOINT_WARNINGS = 8 };
@@ -58,8 +62,8 @@ void saet_checkpoint_write(saet_ctx *c, const saet_checkpoints *checkpoints, con
 bool saet_can_track(saet_ctx *c, const saet_checkpoints *checkpoints, const char *name);
 /* Adds an item, and restores it if the run resumes. It takes over what the item owns. */
 void saet_track(saet_ctx *c, saet_checkpoints *checkpoints, const char *name, tracked item);
-/* Refuses an item that has gained state since it was tracked, which resuming would not restore. */
-void saet_check_tracked(saet_ctx *c, const tracked *item);
+/* Calls an item's `start`, if it has one. */
+void saet_start_item(saet_ctx *c, saet_checkpoints *checkpoints, tracked *item);
 /* Runs a pass over one item, and gives the host any error of the item's own context. */
 void saet_pass_item(state_pass *pass, tracked *item);
 void saet_tracked_free(tracked *item);

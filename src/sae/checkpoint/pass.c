@@ -1,5 +1,6 @@
 #include "sae/checkpoint/pass.h"
 
+#include "sae/checkpoint/checkpoints.h"
 #include "sae/model.h"
 #include "saetape/ops.h"
 #include "saetape/tape.h"
@@ -107,21 +108,37 @@ static char *in_words(saet_ctx *c, const json_t *value) {
     return text;
 }
 
-static void refuse_change(const state_pass *pass, const char *key, const json_t *now) {
+static void report_change(const state_pass *pass, const char *key, const json_t *now,
+                          bool tunable) {
     saet_ctx *host = pass->host;
     char *was = in_words(host, json_object_get(pass->fields, key)), *is = in_words(host, now);
-    if (was && is)
-        saet_fail(host, SAET_ERROR_INPUT, "cannot resume: %s was %s, and is now %s", key, was, is);
+    if (was && is && tunable && pass->retuning)
+        saet_checkpoints_warn(pass->retuning, "retuned: %s was %s, and is now %s", key, was, is);
+    else if (was && is)
+        saet_fail(host, SAET_ERROR_INPUT, "cannot resume: %s was %s, and is now %s%s", key, was, is,
+                  tunable ? "; the option retune allows that" : "");
     free(is);
     free(was);
 }
 
-void saet_pass_setting(state_pass *pass, const char *key, json_t *value) {
+static void pass_setting(state_pass *pass, const char *key, json_t *value, bool tunable) {
     if (pass->kind == SAVING) saet_json_set(pass->host, pass->fields, key, json_incref(value));
     if (!value) saet_fail(pass->host, SAET_ERROR_MEMORY, "out of memory for a checkpoint's state");
     if (pass->kind == RESTORING && !json_equal(json_object_get(pass->fields, key), value))
-        refuse_change(pass, key, value);
+        report_change(pass, key, value, tunable);
     json_decref(value);
+}
+
+void saet_pass_setting(state_pass *pass, const char *key, json_t *value) {
+    pass_setting(pass, key, value, false);
+}
+
+void saet_pass_tunable(state_pass *pass, const char *key, double value) {
+    pass_setting(pass, key, saet_json_number(value), true);
+}
+
+void saet_pass_tunable_count(state_pass *pass, const char *key, int64_t value) {
+    pass_setting(pass, key, json_integer(value), true);
 }
 
 void saet_pass_optim_steps(saet_ctx *c, state_pass *pass, saet_optim *optim) {
@@ -133,10 +150,12 @@ void saet_pass_optim_steps(saet_ctx *c, state_pass *pass, saet_optim *optim) {
 void saet_pass_moments(saet_ctx *c, state_pass *pass, const char *part, saet_optim *optim,
                        saet_tensor param) {
     static const char *const suffixes[] = {".first_moment", ".second_moment"};
-    bool sharded = saet_optim_is_sharded(c, optim, param);
+    saet_optim_settings settings = saet_optim_defaults();
+    saet_optim_param_settings(c, optim, param, &settings);
     for (int i = 0; i < 2; i++) {
         saet_tensor moment = saet_optim_moment(c, optim, param, i);
-        if (!saet_is_none(moment)) saet_pass_tensor(c, pass, part, suffixes[i], moment, sharded);
+        if (!saet_is_none(moment))
+            saet_pass_tensor(c, pass, part, suffixes[i], moment, settings.sharded);
     }
     char key[NAME_BYTES];
     (void)snprintf(key, sizeof key, "%s.steps", part);

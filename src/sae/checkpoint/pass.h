@@ -21,6 +21,7 @@ typedef struct {
     int tensor_count;
     saet_file *file; /* restoring */
     const char *path;
+    saet_checkpoints *retuning; /* or NULL: what to warn when a tunable setting has changed */
 } state_pass;
 
 /* `part` is NULL if the tensor is the whole object. `suffix` is added to it. */
@@ -31,6 +32,9 @@ void saet_pass_count(state_pass *pass, const char *key, int64_t *value); /* 0 or
 void saet_pass_number(state_pass *pass, const char *key, double *value);
 /* Restoring refuses another value than the saved one. It takes over `value`. */
 void saet_pass_setting(state_pass *pass, const char *key, json_t *value);
+/* The same for a number that may change when the run is retuned. */
+void saet_pass_tunable(state_pass *pass, const char *key, double value);
+void saet_pass_tunable_count(state_pass *pass, const char *key, int64_t value);
 /* An optimiser's state for one parameter, which is called `part`. */
 void saet_pass_moments(saet_ctx *c, state_pass *pass, const char *part, saet_optim *optim,
                        saet_tensor param);

@@ -8,6 +8,7 @@
 void saet_tracked_free(tracked *item) {
     json_decref(item->settings);
     free(item->pipe_start);
+    json_decref(item->pipe_summary);
 }
 
 /* One model of a sweep may diverge, and the others must still be saved and resumed. */
@@ -57,13 +58,18 @@ bool saet_can_track(saet_ctx *c, const saet_checkpoints *checkpoints, const char
     return saet_ok(c);
 }
 
-static void restore(saet_ctx *c, const saet_checkpoints *checkpoints, tracked *item) {
+static state_pass restoring_pass(saet_ctx *c, saet_checkpoints *checkpoints, const tracked *item) {
+    return (state_pass){.kind = RESTORING,
+                        .host = c,
+                        .fields = json_object_get(checkpoints->resumed, item->name),
+                        .path = checkpoints->latest,
+                        .retuning = checkpoints->options.retune ? checkpoints : NULL};
+}
+
+static void restore(saet_ctx *c, saet_checkpoints *checkpoints, tracked *item) {
     saet_scope scope = saet_scope_begin(c);
-    state_pass pass = {.kind = RESTORING,
-                       .host = c,
-                       .fields = json_object_get(checkpoints->resumed, item->name),
-                       .file = saet_file_open(c, checkpoints->latest),
-                       .path = checkpoints->latest};
+    state_pass pass = restoring_pass(c, checkpoints, item);
+    pass.file = saet_file_open(c, checkpoints->latest);
     if (pass.file) saet_pass_item(&pass, item);
     saet_file_close(c, pass.file);
     saet_scope_end(c, scope);
@@ -90,6 +96,12 @@ void saet_track(saet_ctx *c, saet_checkpoints *checkpoints, const char *name, tr
     bool allowed = saet_can_track(c, checkpoints, name);
     if (allowed) (void)snprintf(item.name, sizeof item.name, "%s", name);
     if (!allowed || !add_item(c, checkpoints, &item)) saet_tracked_free(&item);
+}
+
+void saet_start_item(saet_ctx *c, saet_checkpoints *checkpoints, tracked *item) {
+    state_pass pass = {.kind = MEASURING, .host = c};
+    if (checkpoints->resumed) pass = restoring_pass(c, checkpoints, item);
+    if (item->start && saet_ok(c)) item->start(c, &pass, item);
 }
 
 static void describe_setting(saet_ctx *c, state_pass *pass, tracked *item) {
@@ -142,40 +154,4 @@ void saet_track_tensor(saet_ctx *c, saet_checkpoints *checkpoints, const char *n
 void saet_track_shard(saet_ctx *c, saet_checkpoints *checkpoints, const char *name, saet_tensor t) {
     if (saet_shape_of(c, t).rank == 0) saet_fail(c, SAET_ERROR_SHAPE, "a scalar cannot be a shard");
     saet_track(c, checkpoints, name, (tracked){.describe = describe_shard, .tensor = t});
-}
-
-static int count_parameters(saet_ctx *c, const saet_optim *optim) {
-    int count = 0;
-    while (!saet_is_none(saet_optim_param(c, optim, count))) count++;
-    return count;
-}
-
-static void describe_optim(saet_ctx *c, state_pass *pass, tracked *item) {
-    saet_optim *optim = item->object;
-    int count = item->parameters;
-    saet_check_tracked(c, item);
-    saet_pass_setting(pass, "the number of parameters", json_integer(count));
-    saet_pass_optim_steps(c, pass, optim);
-    for (int i = 0; i < count; i++) {
-        char part[16];
-        (void)snprintf(part, sizeof part, "%d", i);
-        saet_tensor param = saet_optim_param(c, optim, i);
-        saet_pass_tensor(c, pass, part, "", param, saet_optim_is_sharded(c, optim, param));
-        saet_pass_moments(c, pass, part, optim, param);
-    }
-}
-
-void saet_track_optim(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
-                      saet_optim *optim) {
-    saet_track(c, checkpoints, name,
-               (tracked){.describe = describe_optim,
-                         .object = optim,
-                         .parameters = count_parameters(c, optim)});
-}
-
-void saet_check_tracked(saet_ctx *c, const tracked *item) {
-    if (item->describe == describe_optim && count_parameters(c, item->object) != item->parameters)
-        saet_fail(c, SAET_ERROR_STATE,
-                  "\"%s\" could not be resumed: add its parameters before saet_track_optim",
-                  item->name);
 }

@@ -1,6 +1,7 @@
 /* A loader's place in a checkpoint. */
 #include "sae/checkpoint/checkpoints.h"
 
+#include "sae/checkpoint/pipe_start.h"
 #include "sae/model.h"
 
 #include <stdio.h>
@@ -15,6 +16,15 @@ static json_t *batch_settings(saet_ctx *c, const saet_loader_options *options) {
     return settings;
 }
 
+static void save_pipe_start(saet_ctx *c, tracked *item) {
+    saet_loader_save_pipe_start(c, item->object, item->pipe_start);
+    json_decref(item->pipe_summary);
+    item->pipe_summary = saet_pipe_start_summary(c, item->pipe_start);
+    if (!saet_ok(c)) return;
+    free(item->pipe_start);
+    item->pipe_start = NULL;
+}
+
 static void describe_loader(saet_ctx *c, state_pass *pass, tracked *item) {
     const char *key;
     json_t *value;
@@ -22,14 +32,14 @@ static void describe_loader(saet_ctx *c, state_pass *pass, tracked *item) {
         saet_pass_setting(pass, key, json_incref(value));
     }
     if (pass->kind != SAVING) return;
-    const char *state = saet_loader_state(c, item->object);
-    if (!state) return;
-    saet_json_set(c, pass->fields, "loader",
-                  saet_json_parse(c, state, strlen(state), "the loader's state"));
-    if (item->pipe_start) saet_loader_save_pipe_start(c, item->object, item->pipe_start);
-    if (!saet_ok(c)) return;
-    free(item->pipe_start);
-    item->pipe_start = NULL;
+    const char *text = saet_loader_state(c, item->object);
+    if (!text) return;
+    json_t *state = saet_json_parse(c, text, strlen(text), "the loader's state");
+    bool reads_pipe = json_object_get(state, "position") != NULL; /* only rank 0 does */
+    saet_json_set(c, pass->fields, "loader", state);
+    if (reads_pipe && item->pipe_start) save_pipe_start(c, item);
+    if (item->pipe_summary)
+        saet_json_set(c, pass->fields, "pipe_start", json_incref(item->pipe_summary));
 }
 
 static char *saved_state(saet_ctx *c, const saet_checkpoints *checkpoints, const char *name) {
@@ -41,26 +51,61 @@ static char *saved_state(saet_ctx *c, const saet_checkpoints *checkpoints, const
     return NULL;
 }
 
+static char *pipe_file(saet_ctx *c, const saet_checkpoints *checkpoints, const char *name,
+                       const char *ending) {
+    char file_name[256];
+    (void)snprintf(file_name, sizeof file_name, "%s.pipe-start.%s", name, ending);
+    return saet_sae_path(c, checkpoints->folder.path, file_name);
+}
+
+/* True, with a warning, if the pipe's start is missing or damaged. */
+static bool is_lost(saet_ctx *c, saet_checkpoints *checkpoints, const char *pipe_start) {
+    if (!saet_ok(c)) return false;
+    saet_file *file = saet_file_open(c, pipe_start);
+    saet_file_verify(c, file);
+    saet_file_close(c, file);
+    if (saet_error_status(c) != SAET_ERROR_INPUT) return false;
+    saet_checkpoints_warn(checkpoints, "%s; going on without the held-out rows", saet_error(c));
+    saet_clear_error(c);
+    return true;
+}
+
+/* If the pipe's start is lost, the path of a file to use in its place, and otherwise NULL. It has
+   another name, so that the real one can be put back for a later resume. */
+static char *new_stand_in(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
+                          const tracked *item) {
+    char *path = NULL;
+    if (saet_alone_begin(c) && is_lost(c, checkpoints, item->pipe_start)) {
+        path = pipe_file(c, checkpoints, name, "stand-in");
+        saet_pipe_start_rebuild(c, item->pipe_summary, path);
+    }
+    saet_alone_end(c);
+    return path;
+}
+
 saet_loader *saet_track_new_loader(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                                    const saet_stream_options *const *streams, int count,
                                    const saet_loader_options *options) {
     saet_loader_options how = {0};
     saet_sae_read_struct(c, "the loader's options", &how, sizeof how, options);
     if (!saet_can_track(c, checkpoints, name)) return NULL;
-    char file_name[256];
-    (void)snprintf(file_name, sizeof file_name, "%s.pipe-start.safetensors", name);
-    char *pipe_start = saet_sae_path(c, checkpoints->folder.path, file_name);
+    json_t *saved = json_object_get(checkpoints->resumed, name);
+    tracked item = {.describe = describe_loader,
+                    .settings = batch_settings(c, &how),
+                    .pipe_start = pipe_file(c, checkpoints, name, "safetensors"),
+                    .pipe_summary = json_incref(json_object_get(saved, "pipe_start"))};
     char *state = saved_state(c, checkpoints, name);
+    char *stand_in = item.pipe_summary ? new_stand_in(c, checkpoints, name, &item) : NULL;
     how.resume = state;
-    how.pipe_start = pipe_start;
-    saet_loader *loader = saet_loader_new(c, streams, count, &how);
+    how.pipe_start = stand_in ? stand_in : item.pipe_start;
+    saet_loader *loader = item.object = saet_loader_new(c, streams, count, &how);
 
-    tracked item = {
-        .describe = describe_loader, .object = loader, .settings = batch_settings(c, &how)};
-    if (state)
-        free(pipe_start);
-    else
-        item.pipe_start = pipe_start;
+    if (stand_in) (void)remove(stand_in);
+    if (state) {
+        free(item.pipe_start);
+        item.pipe_start = NULL;
+    }
+    free(stand_in);
     free(state);
     saet_track(c, checkpoints, name, item);
     if (saet_ok(c)) return loader;

@@ -16,11 +16,11 @@ static void describe_settings(state_pass *pass, const saet_trainer *trainer) {
     }
     const saet_trainer_options *options = &trainer->options;
     saet_pass_setting(pass, "steps", json_integer(options->steps));
-    saet_pass_setting(pass, "lr", saet_json_number(options->lr));
-    saet_pass_setting(pass, "warmup", json_integer(options->warmup));
-    saet_pass_setting(pass, "decay", saet_json_number(options->decay));
-    saet_pass_setting(pass, "adam_eps", saet_json_number(options->adam_eps));
-    saet_pass_setting(pass, "clip", saet_json_number(options->clip));
+    saet_pass_tunable(pass, "lr", options->lr);
+    saet_pass_tunable_count(pass, "warmup", options->warmup);
+    saet_pass_tunable(pass, "decay", options->decay);
+    saet_pass_tunable(pass, "adam_eps", options->adam_eps);
+    saet_pass_tunable(pass, "clip", options->clip);
     saet_pass_setting(pass, "dead_after", json_integer(options->dead_after));
 }
 
