@@ -5,7 +5,7 @@
 #include <saetape/ops.h>
 
 csr_file open_csr_file(saet_ctx *c, const char *path) {
-    return (csr_file){.npz = saet_npz_open(c, path)};
+    return (csr_file){.npz = saet_npz_open(c, path), .most_rows = -1};
 }
 
 static saet_tensor fetch(saet_ctx *c, saet_tensor t, saet_dtype dtype) {
@@ -68,6 +68,16 @@ static saet_tensor integers(saet_ctx *c, const int64_t *values, int64_t count) {
     return saet_temporary(c, saet_from_host(c, values, SAET_SHAPE(count), SAET_I64, SAET_CPU));
 }
 
+/* With k entries a row these large arrays have a known bound, which spares the .npz copying them.
+ */
+static void append_entries(saet_ctx *c, csr_file *file, const char *name, saet_tensor entries,
+                           int64_t kept) {
+    const host_codes *batch = &file->waiting;
+    saet_npz_append(c, file->npz, name, saet_slice(c, entries, 0, 0, kept));
+    if (file->rows == 0 && file->most_rows >= 0 && saet_is_none(batch->offsets))
+        saet_npz_reserve(c, file->npz, saet_count(c, entries) / batch->rows * file->most_rows);
+}
+
 static void write_waiting(saet_ctx *c, csr_file *file) {
     const host_codes *batch = &file->waiting;
     if (batch->rows == 0) return;
@@ -75,11 +85,9 @@ static void write_waiting(saet_ctx *c, csr_file *file) {
         saet_temporary(c, saet_empty(c, SAET_SHAPE(batch->rows), SAET_I64, SAET_CPU));
     int64_t kept = drop_zeros(c, batch, file->entries, saet_write(c, ends).data);
 
-    /* The first array is the one that a .npz need not copy, so it should be a large one. */
-    saet_npz_append(c, file->npz, "data", saet_slice(c, batch->values, 0, 0, kept));
-    saet_npz_append(c, file->npz, "indices", saet_slice(c, batch->ids, 0, 0, kept));
-    if (!saet_is_none(batch->angles))
-        saet_npz_append(c, file->npz, "angles", saet_slice(c, batch->angles, 0, 0, kept));
+    append_entries(c, file, "data", batch->values, kept);
+    append_entries(c, file, "indices", batch->ids, kept);
+    if (!saet_is_none(batch->angles)) append_entries(c, file, "angles", batch->angles, kept);
     if (file->rows == 0) saet_npz_append(c, file->npz, "indptr", integers(c, &file->entries, 1));
     saet_npz_append(c, file->npz, "indptr", ends);
     file->rows += batch->rows;

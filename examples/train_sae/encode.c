@@ -52,6 +52,7 @@ void run_encode(saet_ctx *c, saet_device device, settings *s) {
     catch_stops(); /* or a signal would leave a large partial file behind */
     csr_file file = open_csr_file(c, s->out);
     saet_loader *loader = open_rows(c, device, s, sae);
+    file.most_rows = saet_loader_rows(c, loader);
 
     saet_no_grad_begin(c);
     for (bool more = true; more && !stop_signal;) {

@@ -84,6 +84,9 @@ typedef struct saet_npz saet_npz;
 SAET_API saet_npz *saet_npz_open(saet_ctx *c, const char *path);
 /* Appends `t` along the first axis of the array `name`, which its first append makes. */
 SAET_API void saet_npz_append(saet_ctx *c, saet_npz *npz, const char *name, saet_tensor t);
+/* Promises that the newest array's first axis will not grow beyond `length`. The first array is
+   written straight into its place in the file, and such promises let those after it be too. */
+SAET_API void saet_npz_reserve(saet_ctx *c, saet_npz *npz, int64_t length);
 /* Adds a byte string, such as the "format" that scipy.sparse.load_npz reads. */
 SAET_API void saet_npz_add_text(saet_ctx *c, saet_npz *npz, const char *name, const char *text);
 /* Writes the file, unless an error is recorded, and frees `npz`. NULL is allowed. */

@@ -10,6 +10,8 @@ enum {
     UTF8_NAME = 1 << 11,
     FIRST_DAY_OF_1980 = 1 << 5 | 1, /* one date for all, so that equal arrays give equal files */
     ZIP64_TAG = 1,
+    PADDING_TAG = 0xD935, /* readers skip a field that they do not know */
+    TAG_AND_LENGTH_BYTES = 4,
     HEADER_BYTES = 30,
     HEADER_EXTRA_BYTES = 20,
     ENTRY_EXTRA_BYTES = 28,
@@ -30,7 +32,7 @@ static record start_record(unsigned char first, unsigned char second) {
 }
 
 /* The fields that a member's header and its entry have in common. */
-static void describe(record *r, const stored_member *member, int extra_bytes) {
+static void describe(record *r, const stored_member *member, int64_t extra_bytes) {
     put(r, ZIP64_VERSION, 2);
     put(r, UTF8_NAME, 2);
     put(r, 0, 2); /* no compression */
@@ -47,7 +49,7 @@ static bool write_named(saet_ctx *c, store *file, int64_t at, const record *r,
                         const stored_member *member, int extra_bytes) {
     record extra = {0};
     put(&extra, ZIP64_TAG, 2);
-    put(&extra, (uint64_t)extra_bytes - 4, 2);
+    put(&extra, (uint64_t)extra_bytes - TAG_AND_LENGTH_BYTES, 2);
     put(&extra, (uint64_t)member->bytes, 8);
     put(&extra, (uint64_t)member->bytes, 8);
     put(&extra, (uint64_t)member->offset, 8);
@@ -58,14 +60,25 @@ static bool write_named(saet_ctx *c, store *file, int64_t at, const record *r,
            saet_store_write(c, file, extra_at, extra.bytes, (size_t)extra_bytes);
 }
 
+bool saet_zip_can_pad(int64_t bytes) {
+    return bytes == 0 ||
+           (bytes >= TAG_AND_LENGTH_BYTES && HEADER_EXTRA_BYTES + bytes <= UINT16_MAX);
+}
+
 int64_t saet_zip_header_bytes(const stored_member *member) {
-    return HEADER_BYTES + (int64_t)strlen(member->name) + HEADER_EXTRA_BYTES;
+    return HEADER_BYTES + (int64_t)strlen(member->name) + HEADER_EXTRA_BYTES + member->padding;
 }
 
 bool saet_zip_write_header(saet_ctx *c, store *file, const stored_member *member) {
-    record header = start_record(3, 4);
-    describe(&header, member, HEADER_EXTRA_BYTES);
-    return write_named(c, file, member->offset, &header, member, HEADER_EXTRA_BYTES);
+    record header = start_record(3, 4), padding = {0};
+    describe(&header, member, HEADER_EXTRA_BYTES + member->padding);
+    if (member->padding > 0) {
+        put(&padding, PADDING_TAG, 2);
+        put(&padding, (uint64_t)member->padding - TAG_AND_LENGTH_BYTES, 2);
+    }
+    int64_t padding_at = member->offset + saet_zip_header_bytes(member) - member->padding;
+    return write_named(c, file, member->offset, &header, member, HEADER_EXTRA_BYTES) &&
+           saet_store_write(c, file, padding_at, padding.bytes, padding.count);
 }
 
 bool saet_zip_append_entry(saet_ctx *c, store *file, const stored_member *member) {

@@ -8,12 +8,15 @@
 enum { ZIP_MAX_NAME_BYTES = 65535 };
 
 typedef struct {
-    char *name;     /* UTF-8 */
-    int64_t offset; /* of its header, which its bytes follow */
+    char *name;      /* UTF-8 */
+    int64_t offset;  /* of its header, which its bytes follow */
+    int64_t padding; /* unused bytes at the end of that header */
     int64_t bytes;
     uint32_t crc;
 } stored_member;
 
+/* True if a header can have so much padding. */
+bool saet_zip_can_pad(int64_t bytes);
 /* The room to leave for a member's header. */
 int64_t saet_zip_header_bytes(const stored_member *member);
 /* Writes the header into that room. */

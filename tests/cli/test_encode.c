@@ -18,6 +18,12 @@ static saet_sae *save_model(saet_tensor rows) {
     return sae;
 }
 
+static saet_codes load_codes(saet_file *file) {
+    return saet_codes_from_csr(c, saet_file_load(c, file, "indptr", dev),
+                               saet_file_load(c, file, "indices", dev),
+                               saet_file_load(c, file, "data", dev), LATENTS);
+}
+
 DEVICE_LOOP_TEST(the_matrix_has_every_row_in_order_and_no_zeros, 2) {
     saet_tensor rows = planted_rows(ROWS, WIDTH, 1);
     saet_sae *sae = save_model(rows);
@@ -28,15 +34,33 @@ DEVICE_LOOP_TEST(the_matrix_has_every_row_in_order_and_no_zeros, 2) {
 
     saet_file *file = saet_file_open(c, scratch_path("codes.npz"));
     ASSERT_VALUES(saet_file_load(c, file, "shape", dev), 0, ROWS, LATENTS);
-    saet_tensor values = saet_file_load(c, file, "data", dev);
-    saet_codes saved =
-        saet_codes_from_csr(c, saet_file_load(c, file, "indptr", dev),
-                            saet_file_load(c, file, "indices", dev), values, LATENTS);
+    saet_codes saved = load_codes(file);
     saet_codes expected = saet_sae_encode(c, sae, &rows);
     ASSERT_CLOSE(saet_codes_to_dense(c, saved), saet_codes_to_dense(c, expected), 1e-6);
     double active = saet_item(c, saet_sum(c, saet_codes_counts(c, expected), SAET_ALL_AXES));
     ck_assert(active > 0 && active < ROWS * K);
-    ck_assert_double_eq((double)saet_count(c, values), active);
+    ck_assert_double_eq((double)saet_count(c, saet_codes_values(c, saved)), active);
+}
+END_TEST
+
+/* A high bias makes the encoder give the dense form, and a low one the varying form. */
+DEVICE_LOOP_TEST(rows_of_varying_length_are_written_too, 2) {
+    saet_tensor rows = planted_rows(ROWS, WIDTH, 1);
+    save_rows("a.npy", rows);
+    shell_ok("train_sae train --device $DEVICE --threads 1 --data a.npy --out first --arch relu "
+             "--latents 24 --batch 10 --steps 1 --holdout 0");
+    saet_sae *sae = saet_sae_load(c, scratch_path("first"), NULL, dev);
+    saet_tensor bias = saet_sae_tensor(c, sae, "b_enc");
+    saet_fill(c, bias, _i ? -100 : 0);
+    saet_fill(c, saet_slice(c, bias, 0, 5, 6), -0.01);
+    saet_sae_save(c, sae, scratch_path("model"));
+    shell_ok(ENCODE "--data a.npy --batch 30 --precision f32 --out codes.npz");
+
+    saet_codes expected = saet_sae_encode(c, sae, &rows);
+    ck_assert_int_eq(saet_codes_form_of(c, expected), _i ? SAET_CODES_VARYING : SAET_CODES_DENSE);
+    saet_codes saved = load_codes(saet_file_open(c, scratch_path("codes.npz")));
+    ck_assert_int_gt(saet_count(c, saet_codes_values(c, saved)), 0);
+    ASSERT_CLOSE(saet_codes_to_dense(c, saved), saet_codes_to_dense(c, expected), 1e-6);
 }
 END_TEST
 

@@ -221,6 +221,52 @@ DEVICE_TEST(npz_arrays_larger_than_the_writers_memory_keep_their_order_and_check
 }
 END_TEST
 
+/* No unused room, too little for a header's padding, the least and the most for it, and too much.
+ */
+static const int64_t unused_bytes[] = {0, 3, 4, 65515, 65516, 30 << 20};
+
+DEVICE_LOOP_TEST(npz_arrays_survive_any_unused_reserved_room, COUNT_OF(unused_bytes)) {
+    enum { COUNT = 5000011 };
+    saet_rng rng = saet_rng_new(1, 0);
+    saet_tensor flags = VALUES(SAET_BOOL, SAET_SHAPE(2), 1, 0);
+    saet_tensor large = saet_normal(c, &rng, 1, SAET_SHAPE(COUNT), SAET_F32, dev);
+    const char *path = scratch_path("reserved.npz");
+    saet_npz *npz = saet_npz_open(c, path);
+    saet_npz_append(c, npz, "flags", flags);
+    saet_npz_reserve(c, npz, 4 + unused_bytes[_i]);
+    saet_npz_append(c, npz, "large", saet_slice(c, large, 0, 0, 7));
+    saet_npz_reserve(c, npz, COUNT);
+    saet_npz_append(c, npz, "third", flags);
+    saet_npz_append(c, npz, "copied", flags);
+    saet_npz_append(c, npz, "large", saet_slice(c, large, 0, 7, COUNT));
+    saet_npz_append(c, npz, "flags", flags);
+    saet_npz_commit(c, npz);
+    assert_file_has(path, "flags", VALUES(SAET_BOOL, SAET_SHAPE(4), 1, 0, 1, 0));
+    assert_file_has(path, "large", large);
+    assert_file_has(path, "third", flags);
+    assert_file_has(path, "copied", flags);
+    assert_sound_zip(path, 4);
+}
+END_TEST
+
+DEVICE_TEST(a_reserved_length_must_be_possible_and_is_enforced) {
+    saet_tensor two = VALUES(SAET_F32, SAET_SHAPE(2), 1, 2);
+    saet_npz *npz = saet_npz_open(c, scratch_path("x"));
+    saet_npz_reserve(c, npz, 3);
+    ASSERT_ERROR(SAET_ERROR_STATE, "start an array");
+    saet_npz_append(c, npz, "data", two);
+    for (int i = 0; i < 2; i++) {
+        saet_npz_reserve(c, npz, i ? INT64_MAX : 1);
+        ASSERT_ERROR(SAET_ERROR_ARGUMENT, "cannot reserve a length");
+    }
+    saet_npz_reserve(c, npz, 3);
+    saet_npz_append(c, npz, "data", two);
+    ASSERT_ERROR(SAET_ERROR_SHAPE, "outgrow its reserved length");
+    saet_npz_commit(c, npz);
+    assert_file_has(scratch_path("x"), "data", two);
+}
+END_TEST
+
 DEVICE_LOOP_TEST(a_write_that_fails_in_the_background_is_reported_and_spoils_the_npz, 2) {
     const char *path = blob_write("x", BLOB("old"));
     saet_tensor part = saet_zeros(c, SAET_SHAPE(1 << 20), SAET_F32, dev);
