@@ -23,15 +23,6 @@ static void guard_output(saet_ctx *c, const settings *s) {
                   s->out);
 }
 
-static saet_loader *open_rows(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae) {
-    saet_loader_options how = {
-        .device = device, .epochs = 1, .in_order = true, .stop = &stop_signal};
-    saet_loader *loader = open_data(c, s, 1, NULL, how);
-    const char *warning = saet_sae_data_warning(c, sae, loader);
-    if (warning) say("warning: %s", warning);
-    return loader;
-}
-
 /* False at the end of the data. */
 static bool encode_batch(saet_ctx *c, const saet_sae *sae, saet_loader *loader, csr_file *file) {
     /* A transcoder's target plays no part in its codes. */
@@ -51,7 +42,7 @@ void run_encode(saet_ctx *c, saet_device device, settings *s) {
     saet_sae *sae = saet_sae_load(c, s->sae, NULL, device);
     catch_stops(); /* or a signal would leave a large partial file behind */
     csr_file file = open_csr_file(c, s->out);
-    saet_loader *loader = open_rows(c, device, s, sae);
+    saet_loader *loader = open_data_for(c, device, s, sae);
     file.most_rows = saet_loader_rows(c, loader);
 
     saet_no_grad_begin(c);

@@ -4,6 +4,7 @@
 #include "output.h"
 #include "report/hooks.h"
 #include "run_folder.h"
+#include "stops.h"
 
 #include <saetape/ops.h>
 
@@ -60,8 +61,10 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkp
 }
 
 saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae) {
-    saet_loader *loader = open_data(
-        c, s, 1, NULL, (saet_loader_options){.device = device, .epochs = 1, .in_order = true});
+    saet_loader *loader =
+        open_data(c, s, 1, NULL,
+                  (saet_loader_options){
+                      .device = device, .epochs = 1, .in_order = true, .stop = &stop_signal});
     const char *warning = saet_sae_data_warning(c, sae, loader);
     if (warning) say("warning: %s", warning);
     return loader;

@@ -65,7 +65,11 @@ typedef struct {
 } saet_ctx_options;
 #define SAET_CONTEXT(...) SAET_OPTIONS(saet_ctx_options, __VA_ARGS__)
 
-/* The library's version, such as "0.1.0". */
+/* The version of these headers. */
+#define SAET_VERSION_MAJOR 0
+#define SAET_VERSION_MINOR 1
+#define SAET_VERSION_PATCH 0
+/* The version of the library that is running, such as "0.1.0". */
 SAET_API const char *saet_version(void);
 
 /* A new context; `options` may be NULL. Returns NULL only when out of memory, and every function

@@ -62,24 +62,33 @@ DEVICE_INLINE float min_keeping_nan(float a, float b) {
     return a;
 }
 
-/* A knockout tournament, at three comparisons a player. The second and third best each lost in some
-   round, and were the best to lose in it. A NaN wins. */
-DEVICE_INLINE pack<float> best_of(float (&z)[GROUP]) {
-    float second = -INFINITY, third = -INFINITY;
-#pragma unroll
-    for (int apart = 1; apart < GROUP; apart *= 2) {
-        float best_loser;
-#pragma unroll
-        for (int i = 0; i < GROUP; i++) {
-            if (i % (2 * apart) != 0) continue;
-            float loser = min_keeping_nan(z[i], z[i + apart]);
-            best_loser = i == 0 ? loser : max_keeping_nan(best_loser, loser);
-            z[i] = max_keeping_nan(z[i], z[i + apart]);
-        }
-        third = max_keeping_nan(third, min_keeping_nan(second, best_loser));
-        second = max_keeping_nan(second, best_loser);
+constexpr int ROUNDS = 6;
+static_assert(GROUP == 1 << ROUNDS, "a group is a knockout tournament");
+
+/* The winner after so many rounds among the players from `first` on. A NaN wins. */
+template <int rounds, typename F>
+DEVICE_INLINE float play(int first, float (&best_loser)[ROUNDS], F player) {
+    if constexpr (rounds == 0) {
+        return player(first);
+    } else {
+        float one = play<rounds - 1>(first, best_loser, player),
+              other = play<rounds - 1>(first + (1 << (rounds - 1)), best_loser, player),
+              loser = min_keeping_nan(one, other), &best = best_loser[rounds - 1];
+        best = first == 0 ? loser : max_keeping_nan(best, loser);
+        return max_keeping_nan(one, other);
     }
-    return {{z[0], second, third}};
+}
+
+/* Three comparisons a player: the second and third best were each the best to lose in its round. */
+template <typename F>
+DEVICE_INLINE pack<float> best_three(F player) {
+    float best_loser[ROUNDS], second = -INFINITY, third = -INFINITY;
+    float winner = play<ROUNDS>(0, best_loser, player);
+    for (float loser : best_loser) {
+        third = max_keeping_nan(third, min_keeping_nan(second, loser));
+        second = max_keeping_nan(second, loser);
+    }
+    return {{winner, second, third}};
 }
 
 DEVICE_INLINE void keep_best_of_groups(const encoder &e, const float (&sums)[128],
@@ -88,22 +97,18 @@ DEVICE_INLINE void keep_best_of_groups(const encoder &e, const float (&sums)[128
     asm volatile("mov.b32 %0, %1;"
                  : "=r"(value_bits)
                  : "n"(~(GROUP - 1U))); /* in a register, so that marking is one instruction */
-    float z[2][GROUP]; /* for this row and the one 8 lower */
-#pragma unroll
-    for (int place = 0; place < GROUP; place += 2) {
-        auto biases = *reinterpret_cast<const pack<float, 2> *>(
-            bias + latent_of(group % GROUPS_PER_TILE, place));
-        FOR_QUAD (i) {
-            unsigned bits = __float_as_uint(sums[2 * place + i] + biases.at[i % 2]);
-            z[i / 2][place + i % 2] = __uint_as_float((bits & value_bits) | (place + i % 2));
-        }
-    }
 #pragma unroll
     for (int lower = 0; lower < 2; lower++) {
-        pack<float> best = best_of(z[lower]);
+        pack<float> best = best_three([&](int place) {
+            auto biases = *reinterpret_cast<const pack<float, 2> *>(
+                bias + latent_of(group % GROUPS_PER_TILE, place / 2 * 2));
+            float z = sums[place / 2 * 4 + lower * 2 + place % 2] + biases.at[place % 2];
+            return __uint_as_float((__float_as_uint(z) & value_bits) | place);
+        });
 #pragma unroll
         for (int rank = 0; rank < KEPT; rank++)
             if (row + lower * 8 < e.rows) e.kept(rank, row + lower * 8, group) = best.at[rank];
+        __syncwarp(); /* or the biases would be kept for the next row, for which there is no room */
     }
 }
 

@@ -85,9 +85,9 @@ struct held_entries {
             if (!(members >> j & 1)) continue;
             real factor = __shfl_sync(ALL_LANES, value, j);
             FOR_SHARE(q) {
- pack<real> weight = widened_quad(j, q);
- FOR_QUAD (i) sum[q].at[i] += factor * weight.at[i];
-}
+                pack<real> weight = widened_quad(j, q);
+                FOR_QUAD (i) sum[q].at[i] += factor * weight.at[i];
+            }
         }
     }
 
@@ -102,9 +102,9 @@ struct held_entries {
             FOR_HELD(j) {
                 if (!(members >> j & 1)) continue;
                 FOR_SHARE(q) {
- pack<real> weight = widened_quad(j, q);
- FOR_QUAD (i) parts[j] += pull[q].at[i] * weight.at[i];
-}
+                    pack<real> weight = widened_quad(j, q);
+                    FOR_QUAD (i) parts[j] += pull[q].at[i] * weight.at[i];
+                }
             }
         }
         /* Lanes trade halves of their parts, until lane j is left with entry j's. */

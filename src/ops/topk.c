@@ -117,7 +117,8 @@ static void max_backward(saet_call *call) {
     int64_t parts = parts_of(c, x, axis);
     g = with_axis_last(c, all ? g : saet_unsqueeze(c, g, axis), axis);
     if (parts > 1)
-        g = saet_unsqueeze(c, saet_scatter_add_cols(c, saet_output_tensor(call, MAX_PART), g, parts), 1);
+        g = saet_unsqueeze(
+            c, saet_scatter_add_cols(c, saet_output_tensor(call, MAX_PART), g, parts), 1);
     saet_tensor rows = saet_scatter_add_cols(c, saet_output_tensor(call, MAX_IDS), g,
                                              all ? saet_count(c, x) / parts : saet_dim(c, x, axis));
     saet_add_grad(call, 0, saet_reshape(c, with_axis_last(c, rows, axis), saet_shape_of(c, x)));

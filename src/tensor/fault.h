@@ -11,8 +11,8 @@ typedef enum { FAULT_NONE, FAULT_BAD_ID, FAULT_BAD_OFFSET, FAULT_NOT_FINITE, FAU
 typedef struct {
     int kind; /* written last, so the host sees a whole record or none */
     int64_t value, limit;
-    int64_t steps;          /* optimiser steps queued before it */
-    const int64_t *counter; /* whose steps those are; only ever compared */
+    int64_t steps;          /* the step log's total when it was queued */
+    const int64_t *counter; /* the optimiser in use then; only ever compared */
     const char *where;      /* a string on the host, which a GPU only passes along */
 } fault_record;
 

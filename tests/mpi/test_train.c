@@ -1,6 +1,7 @@
 /* train_sae under mpirun. These tests are built where MPI is found. */
 #include "cli/resumed_runs.h"
 #include "dist/job.h"
+#include "mpi/mpirun.h"
 
 #include "saetape/io.h"
 #include "saetape/ops.h"
@@ -8,11 +9,6 @@
 #include <math.h>
 #include <signal.h>
 
-/* Tests may run as root, on fewer cores than ranks, and with no network. */
-#define MPIRUN                                                                                     \
-    "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl "           \
-    "self,vader "                                                                                  \
-    "--mca mpi_yield_when_idle 1 --mca odls_base_sigkill_timeout 0 "
 /* With the usual eps, a gradient that is all rounding would take a whole step. */
 #define IN_F32 "--precision f32 --adam-eps 1e-4 "
 #define RUN SMALL_RUN IN_F32

@@ -82,6 +82,15 @@ DEVICE_LOOP_TEST(linear_topk_spans_pieces, 4) {
         rectified(saet_codes_from_ids(c, ids, saet_take_along(c, z, ids), LATENTS)));
 }
 
+DEVICE_LOOP_TEST(linear_keep_topk_spans_pieces, precisions()) {
+    enum { LATENTS = 4111, K = 2100 }; /* so many that some are not positive */
+    saet_set_precision(c, (saet_precision)_i);
+    encoder e = new_encoder(dev == SAET_CPU ? 600 : rows_past(96, LATENTS), LATENTS);
+    assert_same_codes(
+        &e, saet_linear_keep_topk(c, e.of[X], e.of[WEIGHT], K, SAET_ENCODER(BIASES(e))),
+        rectified(saet_codes_from_dense(c, saet_keep_topk(c, pre_activations(&e), K))));
+}
+
 DEVICE_LOOP_TEST(linear_batch_topk_spans_pieces, precisions()) {
     enum { LATENTS = 16381, K = 7 };
     saet_set_precision(c, (saet_precision)_i);

@@ -124,7 +124,8 @@ DEVICE_LOOP_TEST(keep_topk_keeps_what_topk_lists, 2 * VARIANTS) {
     saet_dtype dtype = start_variant(_i % VARIANTS);
     int64_t n = _i < VARIANTS ? 2563 : 17000, ks[] = {1, 384, n / 2, n};
     saet_shape shape = SAET_SHAPE(3, n);
-    saet_tensor x = PARAM(saet_keep(c, saet_div(c, whole_numbers(1, -9, 9, shape, dtype), whole_numbers(2, -40, 40, shape, dtype))));
+    saet_tensor x = PARAM(saet_keep(c, saet_div(c, whole_numbers(1, -9, 9, shape, dtype),
+                                                whole_numbers(2, -40, 40, shape, dtype))));
     for (int i = 0; i < COUNT_OF(ks); i++) {
         backward_with_ones(saet_topk(c, x, ks[i], SAET_LARGEST).values);
         saet_tensor listed = saet_grad(c, x);

@@ -3,6 +3,8 @@
 #include "saetape/tape.h"
 #include "support/harness.h"
 
+#include <stdio.h>
+
 TEST(a_null_stale_or_foreign_handle_is_an_error) {
     saet_count(c, SAET_NONE);
     ASSERT_ERROR(SAET_ERROR_HANDLE, "null");
@@ -31,4 +33,11 @@ TEST(the_first_error_sticks_and_later_calls_do_nothing) {
     ck_assert(saet_is_none(saet_zeros(c, SAET_SHAPE(1), SAET_F32, dev)));
     ASSERT_ERROR(SAET_ERROR_SHAPE, "[2,-1] has a negative size");
     ASSERT_VALUES(t, 0, 1, 2);
+}
+
+TEST(the_headers_have_the_librarys_version) {
+    char text[40];
+    (void)snprintf(text, sizeof text, "%d.%d.%d", SAET_VERSION_MAJOR, SAET_VERSION_MINOR,
+                   SAET_VERSION_PATCH);
+    ck_assert_str_eq(text, saet_version());
 }
