@@ -1,6 +1,8 @@
 /* Copying, converting and checking arrays. */
 #include "cuda/device.cuh"
 
+#include <float.h>
+
 namespace {
 
 template <typename real, bool aligned>
@@ -56,34 +58,50 @@ __global__ void copy_other_rows(PARAMETER row_copy copy, int64_t width) {
 }
 
 struct checked_arrays {
-    static constexpr int MOST = 16;
+    static constexpr int MOST = 16, VECTORS_PER_THREAD = 4;
     struct {
-        line values;
-        int64_t count;
-        bool aligned;
+        const void *data;
+        saet_dtype dtype;
+        int64_t count, blocks;
     } of[MOST];
 };
 
-template <typename real, bool aligned>
-DEVICE_INLINE bool holds_bad_value(const line &values, int64_t count, bool nan_only) {
+/* A block's part of an array, read 16 bytes at a time as far as it can be. */
+template <typename T>
+DEVICE_INLINE bool holds_bad_value(const T *values, int64_t count, int64_t block, bool nan_only) {
+    constexpr int PER_LOAD = 16 / sizeof(T), LOADS = checked_arrays::VECTORS_PER_THREAD,
+                  PER_BLOCK = PER_LOAD * LOADS * BLOCK;
+    using real = real_for<T>;
+    real limit = nan_only ? INFINITY : std::is_same_v<real, double> ? DBL_MAX : FLT_MAX;
     bool bad = false;
-    for (int64_t start = (int64_t)blockIdx.x * BLOCK * QUAD; start < count;
-         start += (int64_t)gridDim.x * BLOCK * QUAD) {
-        pack<real> some =
-            load_quad<real>(values, columns<aligned>(start, threadIdx.x, BLOCK, count));
-        FOR_QUAD (i) bad |= nan_only ? isnan(some.at[i]) : !isfinite(some.at[i]);
+    values += block * PER_BLOCK;
+    count -= block * PER_BLOCK;
+    if (count < PER_BLOCK || reinterpret_cast<uintptr_t>(values) % 16 != 0) {
+#pragma unroll 8
+        for (int i = threadIdx.x; i < min_i64(count, PER_BLOCK); i += BLOCK)
+            bad |= !(fabs((real)values[i]) <= limit);
+        return bad;
+    }
+#pragma unroll
+    for (int j = 0; j < LOADS; j++) {
+        auto raw = reinterpret_cast<const stored<T, PER_LOAD> *>(values)[j * BLOCK + threadIdx.x];
+#pragma unroll
+        for (int i = 0; i < PER_LOAD; i++) bad |= !(fabs(widened<T>(raw, i)) <= limit);
     }
     return bad;
 }
 
 __global__ void check_arrays(PARAMETER checked_arrays arrays, bool nan_only, fault_site site) {
     follow_previous_kernel();
-    const auto &a = arrays.of[blockIdx.y];
-    bool bad = a.values.dtype == SAET_F64
-                   ? holds_bad_value<double, false>(a.values, a.count, nan_only)
-               : a.aligned ? holds_bad_value<float, true>(a.values, a.count, nan_only)
-                           : holds_bad_value<float, false>(a.values, a.count, nan_only);
-    if (bad) report_fault(site, nan_only ? FAULT_NAN : FAULT_NOT_FINITE, 0, 0);
+    const auto *a = arrays.of;
+    int64_t block = blockIdx.x;
+    for (; block >= a->blocks; a++) block -= a->blocks;
+    auto check = [&](auto type) {
+        if (holds_bad_value(static_cast<const decltype(type) *>(a->data), a->count, block,
+                            nan_only))
+            report_fault(site, nan_only ? FAULT_NAN : FAULT_NOT_FINITE, 0, 0);
+    };
+    a->dtype == SAET_F64 ? check(double{}) : with_stored_type<float>(a->dtype, check);
 }
 
 saet_dtype wider(const saet_array &a, const saet_array &b) {
@@ -144,14 +162,14 @@ void saet_cuda_check_finite(saet_ctx *c, device *d, const saet_array *arrays, in
     for (int first = 0; first < count; first += checked_arrays::MOST) {
         checked_arrays some = {};
         int in_launch = std::min(count - first, checked_arrays::MOST);
-        int64_t longest = 0;
+        int64_t blocks = 0;
         for (int i = 0; i < in_launch; i++) {
             const saet_array &a = arrays[first + i];
-            some.of[i] = {{a.data, a.dtype, 0}, a.count, lines_are_aligned(a.count, a)};
-            longest = max_i64(longest, a.count);
+            some.of[i] = {a.data, a.dtype, a.count,
+                          divide_up(a.count * element_bytes(a.dtype),
+                                    16 * checked_arrays::VECTORS_PER_THREAD * BLOCK)};
+            blocks += some.of[i].blocks;
         }
-        launch(d, check_arrays,
-               dim3(std::min(blocks_for(longest, BLOCK * QUAD * 4), 4096U), in_launch), BLOCK, some,
-               nan_only, site);
+        launch(d, check_arrays, (unsigned)blocks, BLOCK, some, nan_only, site);
     }
 }

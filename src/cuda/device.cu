@@ -145,6 +145,7 @@ constexpr device_interface make_interface() {
     i.copy_rows = saet_cuda_copy_rows;
     i.check_finite = saet_cuda_check_finite;
     i.sort_ids = saet_cuda_sort_ids;
+    i.join = saet_cuda_join;
     i.plan_term = saet_cuda_plan_term;
     i.sum_rows = saet_cuda_sum_rows;
     i.transfer = transfer;
@@ -202,6 +203,7 @@ const char *start_gpu(device *d, int index) {
 void saet_cuda_join(device *d) {
     auto &state = *static_cast<cuda_state *>(d->state);
     if (!state.side_result) return;
+    on_device current(d);
     cudaStreamWaitEvent(stream_of(d), state.join);
     saet_storage_release(std::exchange(state.side_result, nullptr));
     saet_storage_release(std::exchange(state.side_room, nullptr));

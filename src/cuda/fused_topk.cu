@@ -120,12 +120,6 @@ DEVICE_INLINE void multiply_and_select(const encoder &e, int half, pipeline p) {
         if (thread < CLUSTER) p.empty[step % STAGES].arrive_in(thread);
     };
     float sums[128] = {};
-    if (half && e.lag &&
-        blockIdx.x < round_up(divide_up(e.rows, TILE_ROWS), CLUSTER) * e.latent_tiles) {
-        p.full[0].wait(0);
-        for (long long t = clock64(); clock64() - t < e.lag;)
-            ;
-    }
     for_own_tiles(e, [&](int first_row, int latent_tile) {
         float own_biases[] = {e.bias_of(latent_tile * TILE_LATENTS + thread),
                               e.bias_of(latent_tile * TILE_LATENTS + WARPGROUP + thread)};
@@ -264,8 +258,7 @@ bool saet_cuda_fused_topk(const scores &s, const topk_outputs &out) {
                  (int)depth,
                  (int)latent_tiles,
                  0,
-                 scratch<float>(c, d, piece_rows * kept_per_row),
-                 getenv("LAG") ? atoi(getenv("LAG")) : 0};
+                 scratch<float>(c, d, piece_rows * kept_per_row)};
     for (; e.first_row < s.rows && !failed(c); e.first_row += piece_rows) {
         e.x = x + e.first_row * depth;
         e.rows = (int)min_i64(piece_rows, s.rows - e.first_row);

@@ -21,7 +21,6 @@ struct encoder {
     int rows, latents, depth, latent_tiles;
     int64_t first_row;
     float *best; /* [KEPT][latent_tiles][rows][GROUPS_PER_TILE] */
-    int lag;
 
     DEVICE_INLINE float &kept(unsigned rank, unsigned row, unsigned group) const {
         return best[((int64_t)(rank * latent_tiles + group / GROUPS_PER_TILE) * rows + row) *

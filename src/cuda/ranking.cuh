@@ -29,20 +29,28 @@ DEVICE_INLINE int warp_count(int own) {
 }
 
 /* The k-th highest of a warp's keys, found a bit at a time, given how many of a lane's keys reach
-   a bound. Unless k is 1, it may be a lower key that only k reach. */
+   a bound. It may be a lower key that only k reach. */
 template <typename key, typename F>
 DEVICE_INLINE key kth_highest(int k, key lowest_bit, F own_that_reach) {
     key floor = 0;
     for (key bit = key{1} << (8 * sizeof(key) - 1); bit >= lowest_bit; bit >>= 1) {
         int reached = warp_count(own_that_reach(floor | bit));
         if (reached >= k) floor |= bit;
-        if (reached == k && k > 1) break;
+        if (reached == k) break;
     }
     return floor;
 }
 
+/* The same of keys in registers. For a k of 1 it is the highest itself. */
 template <typename key, int N>
 DEVICE_INLINE key floor_of_warp(const pack<key, N> &own, int k) {
+    if (k == 1) {
+        key highest = 0;
+        for (key each : own.at) highest = max(highest, each);
+        for (int distance = WARP / 2; distance > 0; distance /= 2)
+            highest = max(highest, __shfl_xor_sync(ALL_LANES, highest, distance));
+        return highest;
+    }
     return kth_highest(k, key{1}, [&](key bound) {
         int reached = 0;
         for (key each : own.at) reached += each >= bound;

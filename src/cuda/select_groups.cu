@@ -66,7 +66,7 @@ DEVICE_INLINE void append(T *list, int &count, T item) {
     if (place < capacity) list[place] = item;
 }
 
-/* Calls f(group, its best, a number below 8) for this lane's share of the row's groups. */
+/* Calls f(first group, the best of each, 0 and 1 in turn) for this lane's share of the tiles. */
 template <typename F>
 DEVICE_INLINE void for_own_groups(const encoder &e, int row, F f) {
     constexpr int IN_FLIGHT = 4;
@@ -79,20 +79,25 @@ DEVICE_INLINE void for_own_groups(const encoder &e, int row, F f) {
 #pragma unroll
         for (int j = 0; j < IN_FLIGHT; j++)
             if (first + j * WARP < e.latent_tiles)
-                FOR_QUAD (i)
-                    f((first + j * WARP) * GROUPS_PER_TILE + i, best[j].at[i], j % 2 * QUAD + i);
+                f((first + j * WARP) * GROUPS_PER_TILE, best[j], j % 2);
     }
 }
 
 DEVICE_INLINE void list_candidates(const encoder &e, int row, int k, row_lists &own) {
-    pack<uint32_t, 8> highest = {};
-    for_own_groups(e, row, [&](int, float best, int bucket) {
-        highest.at[bucket] = max(highest.at[bucket], key_of_kept(best));
+    pack<float, 8> largest;
+    for (float &each : largest.at) each = -INFINITY;
+    for_own_groups(e, row, [&](int, pack<float> best, int half) {
+        FOR_QUAD (i) largest.at[half * QUAD + i] = fmaxf(largest.at[half * QUAD + i], best.at[i]);
     });
+    pack<uint32_t, 8> highest;
+    for (int i = 0; i < 8; i++) highest.at[i] = key_of_kept(largest.at[i]);
     uint32_t floor = floor_of_warp(highest, k);
-    for_own_groups(e, row, [&](int group, float best, int) {
-        if (key_of_kept(best) >= floor || best != best)
-            append<MOST_LISTED>(own.promising, own.promising_count, group);
+    float lowest = value_of_key(floor);
+    for_own_groups(e, row, [&](int first_group, pack<float> best, int) {
+        unsigned reach = 0;
+        FOR_QUAD (i) reach |= !(with_place(best.at[i], 0) < lowest) << i;
+        for (; reach; reach &= reach - 1)
+            append<MOST_LISTED>(own.promising, own.promising_count, first_group + __ffs(reach) - 1);
     });
     __syncwarp();
     for (int i = threadIdx.x % WARP; i < min(own.promising_count, MOST_LISTED); i += WARP) {

@@ -107,6 +107,8 @@ void saet_tape_reset(saet_ctx *c) {
         if (failed(c)) saet_drop_all_gradients(c);
     }
     saet_scope_end(c, (saet_scope){0});
+    for (device **d = c->devices; d < c->devices + MAX_DEVICES; d++)
+        if (*d && (*d)->interface->join) (*d)->interface->join(*d);
     c->epoch++;
 }
 

@@ -41,6 +41,8 @@ typedef struct {
                          fault_site site);
     void (*sort_ids)(saet_ctx *c, device *d, const saet_array *ids, const id_sort *sort,
                      fault_site site);
+    /* Orders later work after a sort that was started ahead, and frees its memory. May be NULL. */
+    void (*join)(device *d);
     void (*plan_term)(saet_ctx *c, device *d, const term_plan *plan);
     /* Writes every row of the sum into the row-major `dst`. */
     void (*sum_rows)(saet_ctx *c, device *d, const saet_array *dst, const row_sum *sum);
