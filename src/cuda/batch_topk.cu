@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr int GROUP = 32, MOST_BLOCKS = 1024;
+constexpr int GROUP = 32, MOST_BLOCKS = 512;
 
 /* Choosing the highest keys of a flat array, with all blocks at work on it. */
 template <typename key>

@@ -258,7 +258,7 @@ bool saet_cuda_fused_topk(const scores &s, const topk_outputs &out) {
                  (int)depth,
                  (int)latent_tiles,
                  0,
-                 scratch<float>(c, d, piece_rows * kept_per_row)};
+                 scratch<float>(c, d, round_up(piece_rows, BAND) * kept_per_row)};
     for (; e.first_row < s.rows && !failed(c); e.first_row += piece_rows) {
         e.x = x + e.first_row * depth;
         e.rows = (int)min_i64(piece_rows, s.rows - e.first_row);

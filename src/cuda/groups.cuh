@@ -14,18 +14,21 @@
 constexpr int TILE_LATENTS = 256, GROUP = 64, GROUPS_PER_TILE = TILE_LATENTS / GROUP, KEPT = 3,
               MOST_FROM_GROUPS = 128; /* the largest k */
 
+/* The rows whose groups of one tile a warp writes together, and that a block then selects from. */
+constexpr int BAND = 8;
+
 struct encoder {
     const bf16 *x, *weight; /* with rows `depth` apart */
     const void *bias;
     saet_dtype bias_dtype;
     int rows, latents, depth, latent_tiles;
     int64_t first_row;
-    float *best; /* [KEPT][latent_tiles][rows][GROUPS_PER_TILE] */
+    float *best; /* [KEPT][bands][latent_tiles][BAND][GROUPS_PER_TILE] */
 
     DEVICE_INLINE float &kept(unsigned rank, unsigned row, unsigned group) const {
-        return best[((int64_t)(rank * latent_tiles + group / GROUPS_PER_TILE) * rows + row) *
-                        GROUPS_PER_TILE +
-                    group % GROUPS_PER_TILE];
+        unsigned band = rank * ((rows + BAND - 1) / BAND) + row / BAND;
+        int64_t line = (int64_t)band * latent_tiles + group / GROUPS_PER_TILE;
+        return best[(line * BAND + row % BAND) * GROUPS_PER_TILE + group % GROUPS_PER_TILE];
     }
     /* Latents past the last must lose to every real one. */
     DEVICE_INLINE float bias_of(int latent) const {

@@ -3,7 +3,8 @@
 
 namespace {
 
-constexpr int ROWS = BLOCK / WARP, MOST_LISTED = 256, MOST_DOUBTFUL = 32;
+constexpr int MOST_LISTED = 256, MOST_DOUBTFUL = 32;
+static_assert(BLOCK == BAND * WARP, "a block takes a band");
 
 /* A key and its latent as one number, which is higher for the one that wins. */
 DEVICE_INLINE uint64_t entry_of(uint32_t key, int latent) {
@@ -153,8 +154,8 @@ DEVICE_INLINE int settle_doubts(const encoder &e, int row, int k, row_lists &lis
 __global__ void __launch_bounds__(BLOCK, 4)
     select_from_groups(PARAMETER encoder e, PARAMETER topk_outputs out) {
     follow_previous_kernel();
-    __shared__ row_lists lists[ROWS];
-    int warp = threadIdx.x / WARP, first_row = blockIdx.x * ROWS, row = first_row + warp,
+    __shared__ row_lists lists[BAND];
+    int warp = threadIdx.x / WARP, first_row = blockIdx.x * BAND, row = first_row + warp,
         k = (int)out.attrs.k, count = 0;
     row_lists &own = lists[warp];
     if (threadIdx.x % WARP == 0) own.candidate_count = own.promising_count = own.doubtful_count = 0;
@@ -162,7 +163,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     if (row < e.rows) list_candidates(e, row, k, own);
     __syncthreads();
 #pragma unroll 1
-    for (int other = 0; other < ROWS; other++) {
+    for (int other = 0; other < BAND; other++) {
         int settled = settle_doubts(e, first_row + other, k, lists[other]);
         if (other == warp) count = settled;
     }
@@ -180,5 +181,5 @@ __global__ void __launch_bounds__(BLOCK, 4)
 } // namespace
 
 void saet_cuda_select_from_groups(const device *d, const encoder &e, const topk_outputs &out) {
-    launch(d, select_from_groups, blocks_for(e.rows, ROWS), BLOCK, e, out);
+    launch(d, select_from_groups, blocks_for(e.rows, BAND), BLOCK, e, out);
 }

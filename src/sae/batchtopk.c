@@ -20,12 +20,12 @@ void saet_batchtopk_declare(saet_ctx *c, saet_sae *sae) {
 
 static void track_threshold(saet_ctx *c, const saet_sae *sae, int64_t step, saet_tensor kept) {
     saet_tensor negated = saet_neg(c, saet_detach(c, kept));
-    saet_tensor smallest = saet_neg(c, saet_max(c, negated, SAET_ALL_AXES));
+    saet_tensor minus_smallest = saet_max(c, negated, SAET_ALL_AXES);
     /* It remembers the last tenth of the steps so far, up to 100, so that a short run forgets how
        it began. */
     double rate = fmax(10 / ((double)step + 10), 0.01);
     saet_tensor threshold = saet_sae_tensor(c, sae, "threshold");
-    saet_accumulate(c, threshold, saet_scale(c, saet_sub(c, smallest, threshold), rate));
+    saet_accumulate(c, threshold, saet_scale(c, saet_add(c, threshold, minus_smallest), -rate));
 }
 
 saet_codes saet_batchtopk_training_codes(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
