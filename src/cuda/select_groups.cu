@@ -1,4 +1,5 @@
-/* A row's k best, from the best of its groups: see groups.cuh. A warp takes a row. */
+/* A row's k best, from the best of its groups: see groups.cuh. A block takes a band, and each of
+   its warps a row. */
 #include "cuda/groups.cuh"
 
 namespace {
@@ -49,9 +50,11 @@ DEVICE_INLINE void compute_group(const encoder &e, int row, int group, uint64_t 
 }
 
 /* One row's lists, in shared memory. The counts go on past what the lists hold. */
-struct row_lists {
-    uint64_t candidates[MOST_LISTED + GROUP], winners[MOST_FROM_GROUPS];
+struct alignas(16) row_lists {
+    uint64_t candidates[MOST_LISTED + GROUP],
+        winners[MOST_FROM_GROUPS]; /* the maxima, before that */
     int promising[MOST_LISTED], doubtful[MOST_DOUBTFUL];
+    uint32_t floor; /* k of its groups reach this key */
     int candidate_count, promising_count, doubtful_count;
 
     /* Only a row full of ties or NaNs does, and all of it is computed again. */
@@ -67,11 +70,14 @@ DEVICE_INLINE void append(T *list, int &count, T item) {
     if (place < capacity) list[place] = item;
 }
 
-/* Calls f(first group, the best of each, 0 and 1 in turn) for this lane's share of the tiles. */
+/* A band is read in the order in which it lies: each thread takes a share of the tiles of row
+   threadIdx.x % BAND. Calls f(a tile's first group, the best of each, 0 and 1 in turn). */
 template <typename F>
-DEVICE_INLINE void for_own_groups(const encoder &e, int row, F f) {
+DEVICE_INLINE void for_own_tiles(const encoder &e, F f) {
     constexpr int IN_FLIGHT = 4;
-    for (int first = threadIdx.x % WARP; first < e.latent_tiles; first += IN_FLIGHT * WARP) {
+    int row = blockIdx.x * BAND + threadIdx.x % BAND;
+    for (int first = threadIdx.x / BAND; first < e.latent_tiles && row < e.rows;
+         first += IN_FLIGHT * WARP) {
         pack<float> best[IN_FLIGHT];
 #pragma unroll
         for (int j = 0; j < IN_FLIGHT; j++)
@@ -84,23 +90,41 @@ DEVICE_INLINE void for_own_groups(const encoder &e, int row, F f) {
     }
 }
 
-DEVICE_INLINE void list_candidates(const encoder &e, int row, int k, row_lists &own) {
-    pack<float, 8> largest;
+/* Sets each row's floor from the maxima of 256 shares of it, and lists the groups that reach it. */
+DEVICE_INLINE void list_promising(const encoder &e, int k, row_lists (&lists)[BAND]) {
+    using maxima = pack<uint32_t, 2 * QUAD>;
+    static_assert(sizeof lists->winners >= WARP * sizeof(maxima), "they borrow that room");
+    row_lists &read = lists[threadIdx.x % BAND], &own = lists[threadIdx.x / WARP];
+    pack<float, 2 * QUAD> largest;
     for (float &each : largest.at) each = -INFINITY;
-    for_own_groups(e, row, [&](int, pack<float> best, int half) {
+    for_own_tiles(e, [&](int, pack<float> best, int half) {
         FOR_QUAD (i) largest.at[half * QUAD + i] = fmaxf(largest.at[half * QUAD + i], best.at[i]);
     });
-    pack<uint32_t, 8> highest;
-    for (int i = 0; i < 8; i++) highest.at[i] = key_of_kept(largest.at[i]);
-    uint32_t floor = floor_of_warp(highest, k);
-    float lowest = value_of_key(floor);
-    for_own_groups(e, row, [&](int first_group, pack<float> best, int) {
+    maxima keys;
+    for (int i = 0; i < 2 * QUAD; i++) keys.at[i] = key_of_kept(largest.at[i]);
+    reinterpret_cast<maxima *>(read.winners)[threadIdx.x / BAND] = keys;
+    __syncthreads();
+    keys = reinterpret_cast<const maxima *>(own.winners)[threadIdx.x % WARP];
+    uint32_t floor = floor_of_warp(keys, k);
+    if (threadIdx.x % WARP == 0) {
+        own.floor = floor;
+        own.candidate_count = own.promising_count = own.doubtful_count = 0;
+    }
+    __syncthreads();
+
+    float lowest = value_of_key(read.floor);
+    for_own_tiles(e, [&](int first_group, pack<float> best, int) {
         unsigned reach = 0;
         FOR_QUAD (i) reach |= !(with_place(best.at[i], 0) < lowest) << i;
         for (; reach; reach &= reach - 1)
-            append<MOST_LISTED>(own.promising, own.promising_count, first_group + __ffs(reach) - 1);
+            append<MOST_LISTED>(read.promising, read.promising_count,
+                                first_group + __ffs(reach) - 1);
     });
-    __syncwarp();
+    __syncthreads();
+}
+
+DEVICE_INLINE void list_candidates(const encoder &e, int row, row_lists &own) {
+    uint32_t floor = own.floor;
     for (int i = threadIdx.x % WARP; i < min(own.promising_count, MOST_LISTED); i += WARP) {
         int group = own.promising[i];
         float kept[KEPT] = {e.kept(0, row, group), e.kept(1, row, group), e.kept(2, row, group)};
@@ -158,9 +182,8 @@ __global__ void __launch_bounds__(BLOCK, 4)
     int warp = threadIdx.x / WARP, first_row = blockIdx.x * BAND, row = first_row + warp,
         k = (int)out.attrs.k, count = 0;
     row_lists &own = lists[warp];
-    if (threadIdx.x % WARP == 0) own.candidate_count = own.promising_count = own.doubtful_count = 0;
-    __syncwarp();
-    if (row < e.rows) list_candidates(e, row, k, own);
+    list_promising(e, k, lists);
+    list_candidates(e, row, own);
     __syncthreads();
 #pragma unroll 1
     for (int other = 0; other < BAND; other++) {

@@ -258,8 +258,8 @@ void launch_decode(saet_call *call, const decode_job &job) {
         sums.dtype = dtype_of<real>;
     }
     if (failed(call->c)) return;
-    int64_t usual =
-        job.codes.offsets ? job.codes.count / job.codes.rows * 3 / 2 : job.codes.per_row;
+    /* Rows of varying length get room for twice their mean, since a second window is slow. */
+    int64_t usual = job.codes.offsets ? job.codes.count / job.codes.rows * 2 : job.codes.per_row;
     auto warps = (unsigned)std::clamp<int64_t>(divide_up(usual, HELD), FEWEST_WARPS, MOST_WARPS);
     size_t shared_bytes =
         (size_t)(warps + job.groups.count) * tile<W, aligned>::QUADS * sizeof(pack<real>);

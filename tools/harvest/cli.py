@@ -14,6 +14,8 @@ from harvest.output import Folder, Pipe
 
 BATCHES_RUN_AHEAD = 4  # keeps the model busy while a file is written
 SECONDS_BETWEEN_REPORTS = 10
+# After each write, the writer waits this long for Python's lock. The default is 5 ms.
+SECONDS_BETWEEN_THREAD_SWITCHES = 0.0002
 
 
 def _say(message: str) -> None:
@@ -76,6 +78,7 @@ def _produce(options: Options, output: Folder | Pipe) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    sys.setswitchinterval(SECONDS_BETWEEN_THREAD_SWITCHES)
     try:
         options = parse_options(arguments)
         if options.out == "-":

@@ -42,6 +42,7 @@ struct filler {
     window *window;
     row_list list;
     _Atomic int64_t next_slot;
+    int64_t end_slot;
 };
 
 static bool reader_new(saet_ctx *c, filler *f, reader *r, size_t stage_bytes) {
@@ -74,8 +75,7 @@ filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *
     for (stream *s = data->streams; s < streams_end(data); s++)
         row_bytes = max_i64(row_bytes, stream_row_bytes(s));
     f->chunk_rows = min_i64(max_i64(CHUNK_BYTES / row_bytes, 1), order->window_rows);
-    f->reader_count =
-        data->pipe ? 1 : (int)min_i64(readers_for(d), divide_up(order->window_rows, f->chunk_rows));
+    f->reader_count = (int)min_i64(readers_for(d), divide_up(order->window_rows, f->chunk_rows));
     f->slots = saet_io_zeroed(c, order->window_rows, sizeof *f->slots);
     bool ok = saet_rows_new(c, &f->list, data, order->window_rows) &&
               saet_device_succeeded(c, d, d->interface->stream_new(d, &f->copy_stream));
@@ -136,9 +136,27 @@ static void *load_chunks(void *argument) {
     filler *f = r->owner;
     while (!f->data->cancelled) {
         int64_t first = atomic_fetch_add(&f->next_slot, f->chunk_rows);
-        int64_t count = min_i64(f->chunk_rows, f->list.count - first);
+        int64_t count = min_i64(f->chunk_rows, f->end_slot - first);
         if (count <= 0 || !load_chunk(r, first, count)) break;
     }
+    return NULL;
+}
+
+static void load_slots(filler *f, int64_t first, int64_t end) {
+    f->next_slot = first;
+    f->end_slot = end;
+    /* Chunks go to whoever is free, so a thread that does not start only costs time. */
+    int running = 1;
+    while (running < min_i64(f->reader_count, divide_up(end - first, f->chunk_rows)) &&
+           start_thread(&f->readers[running].thread, load_chunks, &f->readers[running]))
+        running++;
+    load_chunks(f->readers);
+    while (--running > 0) pthread_join(f->readers[running].thread, NULL);
+}
+
+static const reader *failed_reader(const filler *f) {
+    for (const reader *r = f->readers; r < f->readers + f->reader_count; r++)
+        if (!saet_ok(r->c)) return r;
     return NULL;
 }
 
@@ -148,14 +166,7 @@ static void load_from_files(filler *f) {
             first = min_i64(f->data->rank * share, listed);
     saet_rows_begin(&f->list, min_i64(share, listed - first));
     memmove(f->list.rows, f->list.rows + first, (size_t)f->list.count * sizeof *f->list.rows);
-    f->next_slot = 0;
-    /* Chunks go to whoever is free, so a thread that does not start only costs time. */
-    int running = 1;
-    while (running < f->reader_count &&
-           start_thread(&f->readers[running].thread, load_chunks, &f->readers[running]))
-        running++;
-    load_chunks(f->readers);
-    while (--running > 0) pthread_join(f->readers[running].thread, NULL);
+    load_slots(f, 0, f->list.count);
 }
 
 static void load_from_pipe(filler *f) {
@@ -171,16 +182,13 @@ static void load_from_pipe(filler *f) {
         if (count <= 0 || !saet_ok(r->c)) break;
         saet_pipe_release(f->data, row);
         if (done == 0) place->piece = saet_pipe_oldest(r->c, f->data->pipe);
-        if (!load_chunk(r, done, count)) break;
+        /* The producer waits meanwhile, so all readers help with all that has come. */
+        count = min_i64(f->data->streams->end_row - row, place->rows - done);
+        load_slots(f, done, done + count);
+        if (failed_reader(f)) break;
         done += count;
     }
     place->rows = f->list.count = done;
-}
-
-static const reader *failed_reader(const filler *f) {
-    for (const reader *r = f->readers; r < f->readers + f->reader_count; r++)
-        if (!saet_ok(r->c)) return r;
-    return NULL;
 }
 
 void saet_fill_window(filler *f, window *w) {
