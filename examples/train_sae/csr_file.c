@@ -69,12 +69,13 @@ static saet_tensor integers(saet_ctx *c, const int64_t *values, int64_t count) {
 }
 
 /* With k entries a row these large arrays have a known bound, which spares the .npz copying them.
- */
+   If many entries are 0, room for them all could take the file past a size limit. */
 static void append_entries(saet_ctx *c, csr_file *file, const char *name, saet_tensor entries,
                            int64_t kept) {
     const host_codes *batch = &file->waiting;
     saet_npz_append(c, file->npz, name, saet_slice(c, entries, 0, 0, kept));
-    if (file->rows == 0 && file->most_rows >= 0 && saet_is_none(batch->offsets))
+    bool is_tight = saet_is_none(batch->offsets) && kept >= saet_count(c, entries) / 8 * 7;
+    if (file->rows == 0 && file->most_rows >= 0 && is_tight)
         saet_npz_reserve(c, file->npz, saet_count(c, entries) / batch->rows * file->most_rows);
 }
 

@@ -51,8 +51,8 @@ DEVICE_INLINE void compute_group(const encoder &e, int row, int group, uint64_t 
 
 /* One row's lists, in shared memory. The counts go on past what the lists hold. */
 struct alignas(16) row_lists {
-    uint64_t candidates[MOST_LISTED + GROUP],
-        winners[MOST_FROM_GROUPS]; /* the maxima, before that */
+    uint64_t candidates[MOST_LISTED + GROUP];
+    uint64_t winners[MOST_FROM_GROUPS]; /* list_promising borrows this for its maxima */
     int promising[MOST_LISTED], doubtful[MOST_DOUBTFUL];
     uint32_t floor; /* k of its groups reach this key */
     int candidate_count, promising_count, doubtful_count;
@@ -71,7 +71,8 @@ DEVICE_INLINE void append(T *list, int &count, T item) {
 }
 
 /* A band is read in the order in which it lies: each thread takes a share of the tiles of row
-   threadIdx.x % BAND. Calls f(a tile's first group, the best of each, 0 and 1 in turn). */
+   threadIdx.x % BAND. Calls f(a tile's first group, the best of each group, half), where
+   the half is 0 or 1, and cuts the thread's share in two. */
 template <typename F>
 DEVICE_INLINE void for_own_tiles(const encoder &e, F f) {
     constexpr int IN_FLIGHT = 4;
@@ -94,7 +95,7 @@ DEVICE_INLINE void for_own_tiles(const encoder &e, F f) {
 DEVICE_INLINE void list_promising(const encoder &e, int k, row_lists (&lists)[BAND]) {
     using maxima = pack<uint32_t, 2 * QUAD>;
     static_assert(sizeof lists->winners >= WARP * sizeof(maxima), "they borrow that room");
-    row_lists &read = lists[threadIdx.x % BAND], &own = lists[threadIdx.x / WARP];
+    row_lists &scanned = lists[threadIdx.x % BAND], &own = lists[threadIdx.x / WARP];
     pack<float, 2 * QUAD> largest;
     for (float &each : largest.at) each = -INFINITY;
     for_own_tiles(e, [&](int, pack<float> best, int half) {
@@ -102,7 +103,7 @@ DEVICE_INLINE void list_promising(const encoder &e, int k, row_lists (&lists)[BA
     });
     maxima keys;
     for (int i = 0; i < 2 * QUAD; i++) keys.at[i] = key_of_kept(largest.at[i]);
-    reinterpret_cast<maxima *>(read.winners)[threadIdx.x / BAND] = keys;
+    reinterpret_cast<maxima *>(scanned.winners)[threadIdx.x / BAND] = keys;
     __syncthreads();
     keys = reinterpret_cast<const maxima *>(own.winners)[threadIdx.x % WARP];
     uint32_t floor = floor_of_warp(keys, k);
@@ -112,12 +113,12 @@ DEVICE_INLINE void list_promising(const encoder &e, int k, row_lists (&lists)[BA
     }
     __syncthreads();
 
-    float lowest = value_of_key(read.floor);
+    float lowest = value_of_key(scanned.floor);
     for_own_tiles(e, [&](int first_group, pack<float> best, int) {
         unsigned reach = 0;
         FOR_QUAD (i) reach |= !(with_place(best.at[i], 0) < lowest) << i;
         for (; reach; reach &= reach - 1)
-            append<MOST_LISTED>(read.promising, read.promising_count,
+            append<MOST_LISTED>(scanned.promising, scanned.promising_count,
                                 first_group + __ffs(reach) - 1);
     });
     __syncthreads();

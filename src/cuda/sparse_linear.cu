@@ -209,15 +209,15 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP, sizeof(W) == 8 ? 1 : 2)
         window = HELD * blockDim.y;
     int64_t row = blockIdx.x, first = row_start(&job.codes, row),
             last = row_start(&job.codes, row + 1);
+    int64_t last_window = first - window;
+    while (last_window + window < last) last_window += window;
     held_entries<W, D, aligned> held;
     real error = 0;
     for (int64_t start = 0; start == 0 || start < job.width; start += tiles::QUADS * QUAD) {
         quad_keeper<W, D, aligned> own(job, place, row, start + tiles::column_of(place));
-        int64_t from = first;
         for (int group = 0; group < groups; group++) {
             pack<real> sum[tiles::PER_LANE] = {};
-            for (from = first; from < last; from += window) {
-                if (!job.values) continue;
+            for (int64_t from = first; from < last && job.values; from += window) {
                 held.fetch(job, from, last, start);
                 held.add_group(group, sum);
             }
@@ -228,7 +228,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP, sizeof(W) == 8 ? 1 : 2)
             __syncthreads();
         }
         /* The last window is still held, and any before it are fetched again. */
-        while ((dots || job.pull_rows) && (from -= window) >= first) {
+        for (int64_t from = last_window; from >= first && (dots || job.pull_rows); from -= window) {
             held.fetch(job, from, last, start);
             real product = held.dot_with(of_group, groups);
             if (held.entry < 0) continue;

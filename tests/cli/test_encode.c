@@ -64,6 +64,22 @@ DEVICE_LOOP_TEST(rows_of_varying_length_are_written_too, 2) {
 }
 END_TEST
 
+/* Room for k values a row would take over 1 MB. The limit counts blocks of 512 bytes. */
+TEST(codes_that_are_mostly_zero_fit_a_size_limit_that_the_result_fits) {
+    saet_tensor rows = planted_rows(20000, WIDTH, 1);
+    saet_sae *sae = topk_from_rows(rows, LATENTS, LATENTS);
+    saet_fill(c, saet_sae_tensor(c, sae, "b_enc"), -100);
+    saet_fill(c, saet_slice(c, saet_sae_tensor(c, sae, "b_enc"), 0, 0, 1), 100);
+    saet_sae_save(c, sae, scratch_path("model"));
+    save_rows("a.npy", rows);
+    shell_ok("ulimit -f 1000; " ENCODE "--data a.npy --out codes.npz");
+    ck_assert_int_eq(
+        saet_count(c,
+                   saet_codes_values(c, load_codes(saet_file_open(c, scratch_path("codes.npz"))))),
+        20000);
+}
+END_TEST
+
 DEVICE_TEST(a_model_that_never_fires_gives_an_empty_matrix) {
     saet_tensor rows = planted_rows(3, WIDTH, 1);
     saet_sae *sae = save_model(rows);
