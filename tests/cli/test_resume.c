@@ -1,6 +1,7 @@
 /* train_sae train --resume. */
 #include "cli/resumed_runs.h"
 
+#include <math.h>
 #include <time.h>
 
 /* As if the run had been killed just after its checkpoint of step 7. */
@@ -173,19 +174,36 @@ static double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+/* With a checkpoint at each step, most kills come while one is being saved. */
+#define KILLED SMALL_RUN "--data shards --k 3 --steps 40 --checkpoint-every 1 --resume "
+
+/* A moment of 0 is never. */
+static shell_result killed_after_start(double seconds) {
+    return shell(formatted(
+        "timeout --foreground --preserve-status -s KILL %.6f " KILLED "--out run", seconds));
+}
+
+static shell_result killed_after_a_checkpoint(double seconds) {
+    return shell(formatted(
+        "saved() { ls run/checkpoints/step-* 2>/dev/null; }; before=$(saved); " KILLED
+        "--out run & while kill -0 $! && [ \"$(saved)\" = \"$before\" ]; do sleep 0.002; done; "
+        "sleep %.6f; kill -KILL $!; wait $!",
+        seconds));
+}
+
 DEVICE_TEST(runs_killed_at_random_moments_end_with_the_same_bits) {
     make_small_shards();
-    /* With a checkpoint at each step, most kills come while one is being saved. */
-#define KILLED SMALL_RUN "--data shards --k 3 --steps 40 --checkpoint-every 1 --resume "
     double began = seconds_now();
     shell_ok(KILLED "--out whole");
     double length = seconds_now() - began;
     saet_rng rng = saet_rng_new(1, 0);
-    int kills = 0, wanted = dev == SAET_CPU ? 50 : 5, resumed = 0;
+    int kills = 0, wanted = dev == SAET_CPU ? 50 : 6, resumed = 0;
     for (bool finished = false; !finished || kills < wanted;) {
-        double moment = kills < wanted ? length * (0.01 + 0.8 * saet_rng_uniform(&rng)) : 0;
-        shell_result run = shell(formatted(
-            "timeout --foreground --preserve-status -s KILL %.6f " KILLED "--out run", moment));
+        /* On a GPU a run is nearly all start-up, so half the kills wait until that is over. */
+        double share = 0.01 + 0.8 * saet_rng_uniform(&rng);
+        shell_result run = kills >= wanted ? killed_after_start(0)
+                           : kills % 2     ? killed_after_start(share * length)
+                                           : killed_after_a_checkpoint(share * fmin(length, 0.02));
         ck_assert_msg(run.status == 0 || run.status == 128 + 9, "%.900s", run.err);
         resumed += strstr(run.err, "resuming") != NULL;
         finished = run.status == 0;
