@@ -11,6 +11,8 @@ from pathlib import Path
 from harvest.errors import InputError, blaming_input
 
 PIPE_BUFFER_BYTES = 1 << 20  # the most that Linux allows by default
+# A write that fills the pipe takes turns with the reader, and moves about half as much a second.
+WRITE_BYTES = PIPE_BUFFER_BYTES // 4
 
 
 class Folder:
@@ -65,4 +67,4 @@ class Pipe:
         for chunk in chunks:
             written = 0
             while written < len(chunk):
-                written += os.write(self._descriptor, chunk[written:])
+                written += os.write(self._descriptor, chunk[written : written + WRITE_BYTES])
