@@ -43,9 +43,9 @@ static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_au
     saet_tensor bias =
         saet_add(c, saet_gather(c, aux->bias, ids), padding_bias(c, trainer, dead, gathered));
     int64_t d = saet_dim(c, aux->residual, -1), k = d > 1 ? d / 2 : 1;
-    saet_codes a = saet_all_linear_keep_topk(c, aux->x, saet_gather(c, aux->encoder, ids),
-                                             k < all_dead ? k : all_dead,
-                                             SAET_ENCODER(.bias = bias, .pre_bias = aux->pre_bias));
+    saet_codes a =
+        saet_all_linear_keep_topk(c, aux->x, saet_gather(c, aux->encoder, ids), k, all_dead,
+                                  SAET_ENCODER(.bias = bias, .pre_bias = aux->pre_bias));
     return saet_all_sum(c, saet_sparse_linear(c, a, saet_gather(c, aux->decoder, ids), SAET_NONE));
 }
 

@@ -25,11 +25,12 @@ saet_codes saet_all_linear_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, 
 }
 
 saet_codes saet_all_linear_keep_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
-                                     const saet_encoder_options *options) {
-    if (saet_ranks(c) == 1) return saet_linear_keep_topk(c, x, weight, k, options);
+                                     int64_t contenders, const saet_encoder_options *options) {
+    if (saet_ranks(c) == 1)
+        return saet_linear_keep_topk(c, x, weight, k < contenders ? k : contenders, options);
     if (!saet_is_none(options->pre_bias)) x = saet_sub(c, x, options->pre_bias);
     saet_tensor z = saet_linear(c, x, weight, options->bias);
-    return saet_codes_from_dense(c, saet_relu(c, saet_all_keep_topk(c, z, k)));
+    return saet_codes_from_dense(c, saet_relu(c, k < contenders ? saet_all_keep_topk(c, z, k) : z));
 }
 
 static saet_tensor padded_with_zeros(saet_ctx *c, saet_tensor matrix, int64_t columns) {

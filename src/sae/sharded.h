@@ -8,8 +8,10 @@
 /* This rank's part of each row's k largest z. */
 saet_codes saet_all_linear_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
                                 const saet_encoder_options *options);
+/* The same in the dense form. Only `contenders` of all ranks' z are above minus infinity, and if
+   that is k or fewer, nothing travels. */
 saet_codes saet_all_linear_keep_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
-                                     const saet_encoder_options *options);
+                                     int64_t contenders, const saet_encoder_options *options);
 
 typedef struct {
     saet_codes codes;       /* this rank's part */

@@ -163,6 +163,17 @@ LOOP_TEST(traffic_does_not_grow_with_the_latents, COUNT_OF(travelling)) {
 }
 END_TEST
 
+/* AuxK keeps up to WIDTH / 2 latents a row, so with no more dead it has nothing to choose. */
+TEST(few_dead_latents_send_no_candidates) {
+    recipe how = {.arch = "topk", .latents = 128, .k = 4, .dead_share = 2.0 / 128};
+    double two_dead = train_in(2, how, "two").of[0].numbers[STEP_BYTES];
+    how.dead_share = 6.0 / 128;
+    ck_assert_double_eq(train_in(2, how, "six").of[0].numbers[STEP_BYTES], two_dead);
+    how.dead_share = 7.0 / 128;
+    ck_assert_double_gt(train_in(2, how, "seven").of[0].numbers[STEP_BYTES], two_dead);
+}
+END_TEST
+
 TEST(what_cannot_be_spread_is_refused_at_the_start) {
     recipe how = in_folder((recipe){.arch = "curve", .latents = 8, .k = 1}, "curve");
     job done = run_job(2, train, &how);
