@@ -56,6 +56,16 @@ static void decode(saet_call *call, decode_job job) {
     saet_collect_fault(call->c, SAET_CPU);
 }
 
+/* `caller` starts the message. Inside an op it is empty, as the tape adds the op's name. */
+static void check_groups(saet_ctx *c, const char *caller, const latent_groups *groups,
+                         int64_t latents) {
+    for (const int64_t *at = groups->bounds; at < groups->bounds + groups->count; at++)
+        if (at[0] < 0 || at[0] > at[1] || at[1] > latents)
+            saet_fail(c, SAET_ERROR_ARGUMENT,
+                      "%s[%" PRId64 ", %" PRId64 ") is not a range of the latents", caller, at[0],
+                      at[1]);
+}
+
 /* Returns the shape of the reconstruction. */
 static saet_shape check_inputs(saet_call *call) {
     const decode_attrs *attrs = saet_attrs(call);
@@ -64,11 +74,7 @@ static saet_shape check_inputs(saet_call *call) {
         saet_fail(call->c, SAET_ERROR_SHAPE,
                   "the weight must be [%" PRId64 ", d], with a row for each latent",
                   attrs->latents);
-    for (const int64_t *at = attrs->groups.bounds; at < attrs->groups.bounds + attrs->groups.count;
-         at++)
-        if (at[0] < 0 || at[0] > at[1] || at[1] > attrs->latents)
-            saet_fail(call->c, SAET_ERROR_ARGUMENT,
-                      "[%" PRId64 ", %" PRId64 ") is not a range of the latents", at[0], at[1]);
+    check_groups(call->c, "", &attrs->groups, attrs->latents);
     check_optional_vector(call, BIAS, weight.shape.dims[1], "the bias");
     return SAET_SHAPE(attrs->rows, weight.shape.dims[1]);
 }
@@ -288,13 +294,9 @@ saet_fit saet_sparse_linear_nested_mse(saet_ctx *c, saet_codes codes, saet_tenso
     if (!saet_is_none(open.parts[CODES_IDS])) return fit(c, &open, weight, bias, target, groups);
 
     /* Dense codes go to the libraries' products, one for each prefix. */
+    check_groups(c, "sparse_linear_nested_mse: ", &groups, open.latents);
     saet_fit all = {SAET_NONE, SAET_NONE};
     for (int i = 0; i < count; i++) {
-        if (groups.bounds[i] > prefixes[i])
-            saet_fail(c, SAET_ERROR_ARGUMENT,
-                      "sparse_linear_nested_mse: [%" PRId64 ", %" PRId64
-                      ") is not a range of the latents",
-                      groups.bounds[i], prefixes[i]);
         saet_fit one = fit(c, &open, weight, bias, target, (latent_groups){1, {0, prefixes[i]}});
         all = (saet_fit){i == 0 ? one.mse : saet_add(c, all.mse, one.mse), one.residual};
     }
