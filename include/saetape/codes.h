@@ -65,7 +65,7 @@ typedef struct {
 /* The ReLU of each row's k largest z, best first, in the fixed form. */
 SAET_API saet_codes saet_linear_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
                                      const saet_encoder_options *options);
-/* The same in the dense form, which is faster where k is over 1/32 of the latents. */
+/* The same in the dense form, for a k too large for the sparse kernels. */
 SAET_API saet_codes saet_linear_keep_topk(saet_ctx *c, saet_tensor x, saet_tensor weight, int64_t k,
                                           const saet_encoder_options *options);
 /* The ReLU of the k * rows largest z of the whole batch, in the varying form. */
