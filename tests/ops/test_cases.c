@@ -244,16 +244,24 @@ DEVICE_LOOP_TEST(values_and_gradients_are_right, op_case_count) {
     }
 }
 
-DEVICE_TEST(every_op_has_a_case_and_passes_gradcheck) {
+static int built_in_op_count(void) {
+    saet_ctx *own = saet_ctx_new(NULL);
     int count = 0;
-    while (saet_registered_op(c, count)) count++;
-    ck_assert_int_gt(count, 50);
-    for (int i = 0; i < count; i++) {
-        const saet_op *op = saet_registered_op(c, i);
-        int flags = flags_of_op(op->name);
-        ck_assert_msg(flags >= 0, "%s has no case", op->name);
-        ck_assert_int_eq(!(flags & STRAIGHT_THROUGH), !(op->flags & SAET_OP_STRAIGHT_THROUGH));
-        if (flags & (NO_GRADIENT | STRAIGHT_THROUGH)) continue;
+    while (saet_registered_op(own, count)) count++;
+    saet_ctx_free(own);
+    return count;
+}
+
+TEST(the_built_in_ops_are_listed) {
+    ck_assert_int_gt(built_in_op_count(), 50);
+}
+END_TEST
+
+DEVICE_LOOP_TEST(every_op_has_a_case_and_passes_gradcheck, built_in_op_count()) {
+    const saet_op *op = saet_registered_op(c, _i);
+    int flags = flags_of_op(op->name);
+    ck_assert_msg(flags >= 0, "%s has no case", op->name);
+    ck_assert_int_eq(!(flags & STRAIGHT_THROUGH), !(op->flags & SAET_OP_STRAIGHT_THROUGH));
+    if (!(flags & (NO_GRADIENT | STRAIGHT_THROUGH)))
         ck_assert_msg(gradcheck_cases(c, op->name, dev).ok, "%s: %s", op->name, saet_error(c));
-    }
 }
