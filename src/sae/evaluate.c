@@ -1,24 +1,22 @@
 /* Measuring a model on any number of rows. */
+#include "sae/compare_rows.h"
 #include "sae/model.h"
 
 #include "saetape/ops.h"
 #include "saetape/tape.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 enum { ROWS_AT_ONCE = 2048 };
 
-/* One stream's sums, on the device. Each batch is summed in f32, and the batches in f64. */
+/* One stream's sums, in f64 on the device. */
 typedef struct {
     /* Distances are taken from the first batch's mean, which is near the mean of all. Taken from 0,
        they would lose the variance of data that lies far out. */
-    saet_tensor origin;        /* f32 [width] */
-    saet_tensor offset;        /* [width]: of x - origin */
-    saet_tensor offset_square; /* of |x - origin|^2 */
-    saet_tensor error_square;
-    saet_tensor cosine;
+    saet_tensor origin;  /* f32 [width] */
+    saet_tensor offset;  /* [width]: of x - origin */
+    saet_tensor figures; /* [ROW_FIGURES] */
 } stream_sums;
 
 typedef struct {
@@ -40,11 +38,10 @@ static void start_sums(saet_ctx *c, evaluation *run) {
     run->fired = zeros_for_now(c, sae, SAET_SHAPE(sae->shard.count), SAET_I64);
     for (int i = 0; i < sae->arch.streams; i++) {
         saet_shape row = SAET_SHAPE(sae->streams[i].width);
-        run->sums[i] = (stream_sums){.origin = zeros_for_now(c, sae, row, SAET_F32),
-                                     .offset = zeros_for_now(c, sae, row, SAET_F64),
-                                     .offset_square = zeros_for_now(c, sae, SAET_SCALAR, SAET_F64),
-                                     .error_square = zeros_for_now(c, sae, SAET_SCALAR, SAET_F64),
-                                     .cosine = zeros_for_now(c, sae, SAET_SCALAR, SAET_F64)};
+        run->sums[i] =
+            (stream_sums){.origin = zeros_for_now(c, sae, row, SAET_F32),
+                          .offset = zeros_for_now(c, sae, row, SAET_F64),
+                          .figures = zeros_for_now(c, sae, SAET_SHAPE(ROW_FIGURES), SAET_F64)};
     }
 }
 
@@ -72,28 +69,14 @@ static saet_tensor next_rows(saet_ctx *c, const evaluation *run, int stream) {
     return factor == 1 ? rows : saet_scale(c, rows, factor);
 }
 
-static saet_tensor total(saet_ctx *c, saet_tensor t) {
-    return saet_sum(c, t, SAET_ALL_AXES);
-}
-
-/* 0 for a row of zeros. The last clamp is for rows so small that their norms underflow. */
-static saet_tensor cosines(saet_ctx *c, saet_tensor x, saet_tensor y) {
-    saet_tensor norms = saet_mul(c, saet_row_norms(c, x), saet_row_norms(c, y));
-    saet_tensor products = saet_sum(c, saet_mul(c, x, y), 1);
-    return saet_clamp(c, saet_div(c, products, saet_clamp(c, norms, FLT_MIN, INFINITY)), -1, 1);
-}
-
 /* `y` is the reconstruction of the rows `x`. */
 static void add_stream(saet_ctx *c, const stream_sums *sums, saet_tensor x, saet_tensor y,
                        bool first_batch) {
     /* A mean in f64 is exact for rows that are all alike, which then have no variance. */
     if (first_batch) saet_assign(c, sums->origin, saet_mean(c, saet_cast(c, x, SAET_F64), 0));
-    saet_tensor offset = saet_sub(c, x, sums->origin);
-    saet_accumulate(c, sums->offset, saet_sum(c, offset, 0));
-    saet_accumulate(c, sums->offset_square, total(c, saet_square(c, saet_row_norms(c, offset))));
-    saet_accumulate(c, sums->error_square,
-                    saet_scale(c, saet_mse(c, x, y), (double)saet_count(c, x)));
-    saet_accumulate(c, sums->cosine, total(c, cosines(c, x, y)));
+    row_comparison rows = saet_compare_rows(c, x, y, sums->origin);
+    saet_accumulate(c, sums->offset, saet_sum(c, rows.offsets, 0));
+    saet_accumulate(c, sums->figures, saet_sum(c, rows.figures, 0));
 }
 
 /* False at the end of the data. */
@@ -112,7 +95,7 @@ static bool add_batch(saet_ctx *c, evaluation *run) {
 }
 
 static double total_over_latents(saet_ctx *c, saet_tensor per_latent) {
-    return saet_item(c, saet_all_sum(c, total(c, per_latent)));
+    return saet_item(c, saet_all_sum(c, saet_sum(c, per_latent, SAET_ALL_AXES)));
 }
 
 static saet_evaluation summarise(saet_ctx *c, const evaluation *run) {
@@ -122,9 +105,11 @@ static saet_evaluation summarise(saet_ctx *c, const evaluation *run) {
         const stream_sums *sums = &run->sums[i];
         double to_raw = 1 / (sae->streams[i].scale * sae->streams[i].scale);
         double drift = saet_item(c, saet_row_norms(c, sums->offset));
-        variation += to_raw * (saet_item(c, sums->offset_square) - drift * drift / rows);
-        error += to_raw * saet_item(c, sums->error_square);
-        cosine += saet_item(c, sums->cosine);
+        double figures[ROW_FIGURES] = {0};
+        saet_to_host(c, sums->figures, figures, SAET_F64, ROW_FIGURES);
+        variation += to_raw * (figures[ROW_SPREAD] - drift * drift / rows);
+        error += to_raw * figures[ROW_ERROR];
+        cosine += figures[ROW_COSINE];
         width += (double)sae->streams[i].width;
     }
     saet_tensor silent = saet_equal(c, run->fired, saet_constant(c, run->fired, 0));

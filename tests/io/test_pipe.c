@@ -2,8 +2,14 @@
 #include "io/loading.h"
 #include "json/json.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -61,6 +67,42 @@ DEVICE_TEST(arrays_and_files_may_follow_one_another) {
     bytes = blob_join(blob_join(bytes, column_major),
                       npy_blob("<f4", "(2, 3, 4)", numbered_rows(32, 6)));
     assert_ascending(take_rows(OPEN(closed_pipe(bytes), .batch = 7, .in_order = true), 99), 0, 38);
+}
+END_TEST
+
+enum { STREAMED_ROWS = 400000 };
+static blob streamed_rows;
+
+static void *send_streamed_rows(void *write_end) {
+    test_pipe to = {.write_end = *(int *)write_end};
+    send_bytes(to, streamed_rows);
+    close(to.write_end);
+    return NULL;
+}
+
+static void forbid_splice(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_splice, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    ck_assert_int_eq(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ck_assert_int_eq(
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, (&(struct sock_fprog){COUNT_OF(rules), rules})),
+        0);
+}
+
+LOOP_TEST(a_running_producers_rows_all_arrive_even_where_splice_is_forbidden, 2) {
+    if (_i) forbid_splice();
+    int ends[2];
+    pthread_t producer;
+    ck_assert_int_eq(pipe(ends), 0);
+    const char *path = blob_text("/dev/fd/%d", ends[0]).data;
+    streamed_rows = numbered_npy(0, STREAMED_ROWS);
+    ck_assert_int_eq(pthread_create(&producer, NULL, send_streamed_rows, &ends[1]), 0);
+    saet_loader *loader = OPEN(path, .batch = 4096, .in_order = true);
+    assert_ascending(take_rows(loader, STREAMED_ROWS + 1), 0, STREAMED_ROWS);
+    pthread_join(producer, NULL);
 }
 END_TEST
 

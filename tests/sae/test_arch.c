@@ -183,3 +183,19 @@ TEST(what_would_be_saved_wrong_is_refused_at_the_start) {
     ASSERT_ERROR(SAET_ERROR_ARGUMENT, "cfg.json has that key");
 }
 END_TEST
+
+static saet_tensor decode_one_row(saet_ctx *ctx, const saet_sae *sae, saet_codes f,
+                                  const saet_tensor *rows, int stream) {
+    return saet_slice(ctx, decode(ctx, sae, f, rows, stream), 0, 0, 1);
+}
+
+DEVICE_TEST(evaluation_refuses_a_reconstruction_of_the_wrong_shape) {
+    saet_arch arch = transcoder;
+    arch.decode = decode_one_row;
+    saet_tensor rows[] = {planted_rows(16, 8, 1), planted_rows(16, 4, 2)};
+    saet_sae *sae = saet_sae_new(c, SAET_SAE(.arch = &arch, .latents = 8, .rows = rows));
+    saet_evaluation result = {.size = sizeof result};
+    saet_sae_evaluate(c, sae, SAET_EVALUATE(.rows = rows), &result);
+    ASSERT_ERROR(SAET_ERROR_SHAPE, "decode must give f32 rows of its target's shape");
+}
+END_TEST

@@ -36,9 +36,10 @@ DEVICE_TEST(every_figure_matches_a_hand_calculation) {
 }
 END_TEST
 
-DEVICE_TEST(many_wide_rows_far_from_zero_match_sums_in_f64) {
-    saet_tensor near = planted_rows(5000, 96, 1);
-    saet_tensor rows = saet_add(c, near, saet_constant(c, near, 1000));
+DEVICE_LOOP_TEST(many_rows_of_any_width_and_place_match_sums_in_f64, 4) {
+    const int64_t widths[] = {96, 96, 131, 260};
+    saet_tensor near = planted_rows(5001, widths[_i], 1);
+    saet_tensor rows = saet_add(c, near, saet_constant(c, near, _i % 2 ? 0 : 1000));
     saet_sae *sae = topk_from_rows(rows, 128, 4);
     saet_evaluation result = evaluation_on(sae, rows);
 
@@ -50,6 +51,18 @@ DEVICE_TEST(many_wide_rows_far_from_zero_match_sums_in_f64) {
     double variance = saet_item(c, saet_mean(c, squares, SAET_ALL_AXES));
     ck_assert_double_eq_tol(result.mse / mse, 1, 1e-6);
     ck_assert_double_eq_tol(result.fvu / (mse / variance), 1, 1e-6);
+    saet_tensor products = saet_mul(c, saet_normalize_rows(c, x), saet_normalize_rows(c, y));
+    ck_assert_double_eq_tol(result.cosine, saet_item(c, saet_mean(c, saet_sum(c, products, 1), 0)),
+                            1e-9);
+}
+END_TEST
+
+DEVICE_TEST(rows_whose_squares_vanish_in_f32_still_have_a_cosine) {
+    saet_tensor rows = VALUES(SAET_F32, SAET_SHAPE(2, 1), 1e-30, -1e-30);
+    saet_evaluation result =
+        evaluation_on(halving_model(VALUES(SAET_F32, SAET_SHAPE(2, 1), 1, -1), 0), rows);
+    ck_assert_double_eq_tol(result.cosine, 1, 1e-12);
+    ck_assert_double_eq_tol(result.fvu, 0.25, 1e-12);
 }
 END_TEST
 

@@ -1,24 +1,16 @@
 #include "io/loader/pipe.h"
 
-#include "io/cannot_open.h"
 #include "io/common.h"
 #include "io/foreign.h"
+#include "io/loader/inlet.h"
 #include "io/npy.h"
 #include "io/safetensors.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum {
-    POLL_MS = 20,
-    KERNEL_BUFFER_BYTES = 1 << 20, /* the most that Linux gives an ordinary user */
-    ARRAY_PIECE_BYTES = 16 << 20
-};
+enum { ARRAY_PIECE_BYTES = 16 << 20 };
 #define MAX_PIECE_BYTES (INT64_C(16) << 30)
 
 typedef struct piece {
@@ -30,9 +22,9 @@ typedef struct piece {
 } piece;
 
 struct pipe_reader {
-    char *name;
-    int fd;
-    bool owns_fd, started, ended;
+    inlet *inlet;
+    const char *name; /* the inlet's */
+    bool started, ended;
     const volatile sig_atomic_t *stop;
     piece *oldest, *newest;
     piece *spare; /* reused, as fresh memory costs a page fault every 4 KiB */
@@ -46,17 +38,8 @@ struct pipe_reader {
 pipe_reader *saet_pipe_open(saet_ctx *c, const char *path) {
     pipe_reader *pipe = saet_io_zeroed(c, 1, sizeof *pipe);
     if (!pipe) return NULL;
-    bool named = strcmp(path, "-") != 0;
-    pipe->name = saet_io_format(c, "%s", named ? path : "standard input");
-    pipe->fd = named ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : STDIN_FILENO;
-    pipe->owns_fd = named && pipe->fd >= 0;
-    if (pipe->fd < 0)
-        saet_cannot_open(c, path);
-    else if (isatty(pipe->fd))
-        saet_fail(c, SAET_ERROR_INPUT, "%s is a terminal: pipe the activations in", pipe->name);
-#ifdef F_SETPIPE_SZ
-    (void)fcntl(pipe->fd, F_SETPIPE_SZ, KERNEL_BUFFER_BYTES); /* only for speed */
-#endif
+    pipe->inlet = saet_inlet_open(c, path);
+    if (pipe->inlet) pipe->name = saet_inlet_name(pipe->inlet);
     return pipe;
 }
 
@@ -71,10 +54,9 @@ static void free_pieces(piece *first) {
 
 void saet_pipe_close(pipe_reader *pipe) {
     if (!pipe) return;
-    if (pipe->owns_fd) close(pipe->fd);
+    saet_inlet_close(pipe->inlet);
     free_pieces(pipe->oldest);
     free_pieces(pipe->spare);
-    free(pipe->name);
     free(pipe);
 }
 
@@ -82,18 +64,12 @@ const char *saet_pipe_name(const pipe_reader *pipe) {
     return pipe->name;
 }
 
-/* One read, which waits in short polls so that it can give up. 0 at the end and on error. */
+/* Waits for some bytes, or for a stop. 0 at the end and on error. */
 static int64_t read_some(saet_ctx *c, dataset *data, void *bytes, int64_t room) {
     pipe_reader *pipe = data->pipe;
     while (!data->cancelled && !(pipe->stop && *pipe->stop)) {
-        struct pollfd wanted = {.fd = pipe->fd, .events = POLLIN};
-        int ready = poll(&wanted, 1, POLL_MS);
-        if (ready == 0) continue;
-        ssize_t got = ready < 0 ? -1 : read(pipe->fd, bytes, (size_t)room);
-        if (got >= 0) return got;
-        if (errno == EINTR || errno == EAGAIN) continue;
-        saet_fail(c, SAET_ERROR_IO, "cannot read %s: %s", pipe->name, strerror(errno));
-        return 0;
+        int64_t got = saet_inlet_read(c, pipe->inlet, bytes, room);
+        if (got != INLET_SILENT) return got;
     }
     saet_fail(c, SAET_ERROR_STATE, "stopped while waiting for %s", pipe->name);
     return 0;
@@ -104,7 +80,7 @@ static int64_t read_some(saet_ctx *c, dataset *data, void *bytes, int64_t room) 
 static bool fill(saet_ctx *c, dataset *data, piece *p, int64_t size) {
     while (p->size < size) {
         if (p->size == p->room) {
-            int64_t room = min_i64(size, max_i64(2 * p->room, KERNEL_BUFFER_BYTES));
+            int64_t room = min_i64(size, max_i64(2 * p->room, INLET_BUFFER_BYTES));
             unsigned char *grown = saet_realloc(c, p->bytes, (size_t)room, 1);
             if (!grown) return false;
             p->bytes = grown;
