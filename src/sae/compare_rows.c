@@ -11,7 +11,7 @@ static void compare_shape(saet_call *call) {
         y.shape.dims[1] != shape.dims[1])
         saet_fail(saet_call_ctx(call), SAET_ERROR_SHAPE,
                   "an architecture's decode must give f32 rows of its target's shape");
-    saet_declare_saved(call, SAET_SHAPE(shape.dims[0], ROW_FIGURES), SAET_F64);
+    saet_declare_saved(call, SAET_SHAPE(ROW_FIGURES, shape.dims[0]), SAET_F64);
     saet_declare_saved(call, shape, SAET_F32);
 }
 
@@ -33,7 +33,7 @@ static void compare_on_cpu(saet_call *call) {
         row_sums sums = {0};
         for (int64_t column = 0, i = row * job.width; column < job.width; column++, i++)
             job.offsets[i] = compare_element(&sums, job.x[i], job.y[i], job.origin[column]);
-        write_figures(job.figures + row * ROW_FIGURES, sums);
+        write_figures(&job, row, sums);
     }
 }
 

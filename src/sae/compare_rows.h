@@ -13,7 +13,7 @@ SAET_BEGIN_DECLS
 enum { ROW_ERROR, ROW_SPREAD, ROW_COSINE, ROW_FIGURES };
 
 typedef struct {
-    saet_tensor figures; /* f64 [rows, ROW_FIGURES] */
+    saet_tensor figures; /* f64 [ROW_FIGURES, rows] */
     saet_tensor offsets; /* f32 [rows, width]: x - origin */
 } row_comparison;
 
@@ -53,11 +53,11 @@ ON_BOTH_DEVICES float compare_element(row_sums *sums, double x, double y, double
 }
 
 /* The cosine with a row of zeros is 0. */
-ON_BOTH_DEVICES void write_figures(double *figures, row_sums sums) {
+ON_BOTH_DEVICES void write_figures(const comparison_job *job, int64_t row, row_sums sums) {
     double norms = sqrt(sums.xx * sums.yy);
-    figures[ROW_ERROR] = sums.error;
-    figures[ROW_SPREAD] = sums.spread;
-    figures[ROW_COSINE] = norms == 0 ? 0 : sums.xy / norms;
+    job->figures[ROW_ERROR * job->rows + row] = sums.error;
+    job->figures[ROW_SPREAD * job->rows + row] = sums.spread;
+    job->figures[ROW_COSINE * job->rows + row] = norms == 0 ? 0 : sums.xy / norms;
 }
 
 #endif

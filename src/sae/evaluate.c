@@ -76,7 +76,7 @@ static void add_stream(saet_ctx *c, const stream_sums *sums, saet_tensor x, saet
     if (first_batch) saet_assign(c, sums->origin, saet_mean(c, saet_cast(c, x, SAET_F64), 0));
     row_comparison rows = saet_compare_rows(c, x, y, sums->origin);
     saet_accumulate(c, sums->offset, saet_sum(c, rows.offsets, 0));
-    saet_accumulate(c, sums->figures, saet_sum(c, rows.figures, 0));
+    saet_accumulate(c, sums->figures, saet_sum(c, rows.figures, 1));
 }
 
 /* False at the end of the data. */

@@ -11,7 +11,7 @@ from pathlib import Path
 from harvest.errors import InputError, blaming_input
 
 PIPE_BUFFER_BYTES = 1 << 20  # the most that Linux allows by default
-# A write that fills the pipe takes turns with the reader, and moves about half as much a second.
+# A write keeps the reader out until it ends, and one that fills the pipe then waits for it.
 WRITE_BYTES = PIPE_BUFFER_BYTES // 4
 
 

@@ -1,35 +1,45 @@
 #include "io/loader/norms.h"
 
-#include "tensor/scalar.h"
+#include "tensor/cpu.h"
+
+#ifndef CPU_VARIANT
+
+CPU_DECLARE(squared_norms, const saet_array *rows, float *norms);
+
+void saet_squared_norms(const saet_ctx *c, const void *rows, saet_dtype dtype, int64_t count,
+                        int64_t width, float *norms) {
+    saet_array array = saet_array_over((void *)rows, SAET_SHAPE(count, width), dtype, SAET_CPU);
+    /* A half's square is exact. A float's is not, and the wider variants would not round it. */
+    (dtype == SAET_F32 ? saet_squared_norms_portable : CPU_PICK(c, squared_norms, dtype))(&array,
+                                                                                          norms);
+}
+
+#else
 
 /* Separate sums in a fixed order let the compiler use vectors without changing the result. */
-enum { LANES = 32 };
+enum { SUMS = 32 };
 
-SHARED_INLINE float squared_norm(const void *row, saet_dtype dtype, int64_t width) {
-    float sums[LANES] = {0};
-    int64_t i = 0;
-    for (; i + LANES <= width; i += LANES)
-        for (int lane = 0; lane < LANES; lane++) {
-            float value = load_f32(row, dtype, i + lane);
-            sums[lane] += value * value;
+static real squared_norm(const saet_array *rows, int64_t row) {
+    int64_t width = rows->shape.dims[1];
+    real sums[SUMS] = {0}, buffer[CHUNK];
+    for (int64_t done = 0; done < width; done += CHUNK) {
+        int64_t n = min_i64(CHUNK, width - done), i = 0;
+        const real *values = load_reals(buffer, strip_of(rows, row * width + done), n);
+        for (; i + SUMS <= n; i += SUMS) {
+            VECTORIZE
+            for (int lane = 0; lane < SUMS; lane++)
+                sums[lane] += values[i + lane] * values[i + lane];
         }
-    for (; i < width; i++) sums[0] += load_f32(row, dtype, i) * load_f32(row, dtype, i);
-    for (int half = LANES / 2; half > 0; half /= 2)
+        for (; i < n; i++) sums[0] += values[i] * values[i];
+    }
+    for (int half = SUMS / 2; half > 0; half /= 2)
         for (int lane = 0; lane < half; lane++) sums[lane] += sums[lane + half];
     return sums[0];
 }
 
-void saet_squared_norms(const void *rows, saet_dtype dtype, int64_t count, int64_t width,
-                        float *norms) {
-    int64_t row_bytes = width * (int64_t)saet_dtype_size(dtype);
-    for (int64_t i = 0; i < count; i++) {
-        const void *row = (const char *)rows + i * row_bytes;
-        /* A constant dtype in each call gives each its own loop. */
-        if (dtype == SAET_BF16)
-            norms[i] = squared_norm(row, SAET_BF16, width);
-        else if (dtype == SAET_F16)
-            norms[i] = squared_norm(row, SAET_F16, width);
-        else
-            norms[i] = squared_norm(row, SAET_F32, width);
-    }
+CPU_FUNCTION(squared_norms, const saet_array *rows, float *norms) {
+    for (int64_t row = 0; row < rows->shape.dims[0]; row++)
+        norms[row] = (float)squared_norm(rows, row);
 }
+
+#endif

@@ -5,8 +5,8 @@
 
 #include "saetape/tensor.h"
 
-/* For bf16, f16 or f32 rows. Equal values give equal bits in any of the three. */
-void saet_squared_norms(const void *rows, saet_dtype dtype, int64_t count, int64_t width,
-                        float *norms);
+/* For bf16, f16 or f32 rows. Equal values give equal bits in any of the three, on any CPU. */
+void saet_squared_norms(const saet_ctx *c, const void *rows, saet_dtype dtype, int64_t count,
+                        int64_t width, float *norms);
 
 #endif

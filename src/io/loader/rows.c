@@ -81,7 +81,8 @@ bool saet_rows_read(saet_ctx *c, const dataset *data, const stream *s, row_list 
         ok = saet_extent_read(c, from->values.in_scratch ? &data->scratch : &file, &from->values,
                               row * s->width, run * s->width, s->dtype, target);
         if (ok && stream_is_real(s))
-            saet_squared_norms(target, s->dtype, run, s->width, rows_norms(list, data, s) + slot);
+            saet_squared_norms(c, target, s->dtype, run, s->width,
+                               rows_norms(list, data, s) + slot);
     }
     saet_store_close(&file);
     return ok;

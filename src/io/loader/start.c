@@ -38,8 +38,7 @@ static int64_t shuffle_buffer_rows(const dataset *data) {
 /* Fills in the default buffer, and returns the rows in a window, which is half of it. */
 static int64_t settle_buffer(saet_loader *loader) {
     saet_loader_options *o = &loader->options;
-    /* With nothing to mix, the buffer need only hide the reading, and the start of its threads. */
-    if (o->buffer == 0) o->buffer = shuffle_buffer_rows(&loader->data) / (o->in_order ? 2 : 1);
+    if (o->buffer == 0) o->buffer = shuffle_buffer_rows(&loader->data);
     return max_i64(o->buffer / 2, 1);
 }
 
