@@ -6,8 +6,10 @@
 #include "report/hooks.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { DONE = 0, RUN_FAILED = 1, BAD_INPUT = 2, STOPPED_BY_SIGNAL = 128 };
 
@@ -148,7 +150,16 @@ static int dispatch(int argc, char **argv) {
     return DONE;
 }
 
+/* A file that took a closed stream's descriptor would be given our messages. These stand-ins are
+   open the wrong way round, so that using them still fails. */
+static void occupy_closed_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv) {
+    occupy_closed_streams();
     int status = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout)) return status;
     complain("cannot write the result: %s", strerror(errno));

@@ -106,6 +106,19 @@ LOOP_TEST(a_running_producers_rows_all_arrive_even_where_splice_is_forbidden, 2)
 }
 END_TEST
 
+TEST(messages_to_closed_standard_streams_do_not_enter_the_rows) {
+    test_pipe source = open_pipe(shards(0, 20000));
+    ck_assert_int_eq(dup2(open(source.path, O_RDONLY), STDIN_FILENO), STDIN_FILENO);
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    saet_loader *loader = OPEN("-", .batch = 512, .in_order = true);
+    ck_assert_int_eq(write(STDERR_FILENO, "a message", strlen("a message")), -1);
+    send_bytes(source, shards(20000, 21000));
+    close(source.write_end);
+    assert_ascending(take_rows(loader, 30000), 0, 21000);
+}
+END_TEST
+
 TEST(one_huge_array_streams_through_standard_input) {
     enum { ROWS = 2200000 };
     ck_assert_int_eq(dup2(open(blob_write("huge", numbered_npy(0, ROWS)), O_RDONLY), 0), 0);

@@ -33,7 +33,11 @@ static void close_relay(inlet *in) {
 static void open_relay(inlet *in) {
     if (fcntl(in->fd, F_SETPIPE_SZ, INLET_BUFFER_BYTES) < 0) return;
     in->has_relay = pipe2(in->relay, O_CLOEXEC) == 0;
-    if (in->has_relay && fcntl(in->relay[WRITE_END], F_SETPIPE_SZ, INLET_BUFFER_BYTES) < 0)
+    if (!in->has_relay) return;
+    /* In the place of a standard stream that was closed, it would be given the program's messages.
+     */
+    if (in->relay[WRITE_END] <= STDERR_FILENO ||
+        fcntl(in->relay[WRITE_END], F_SETPIPE_SZ, INLET_BUFFER_BYTES) < 0)
         close_relay(in);
 }
 
@@ -67,30 +71,30 @@ const char *saet_inlet_name(const inlet *in) {
     return in->name;
 }
 
-/* Like read, but for failing with EAGAIN when the pipe stays silent. */
-static ssize_t read_soon(inlet *in, void *bytes, size_t room) {
-    if (in->relayed == 0) {
-        int ready = poll(&(struct pollfd){.fd = in->fd, .events = POLLIN}, 1, POLL_MS);
-        if (ready == 0) errno = EAGAIN;
-        if (ready <= 0) return -1;
-        if (!in->has_relay) return read(in->fd, bytes, room);
-        ssize_t moved = splice(in->fd, NULL, in->relay[WRITE_END], NULL, room, SPLICE_F_NONBLOCK);
-        if (moved < 0 && errno != EAGAIN && errno != EINTR) { /* a sandbox may forbid it */
-            close_relay(in);
-            errno = EAGAIN;
-        }
-        if (moved <= 0) return moved;
-        in->relayed = moved;
-    }
-    ssize_t got = read(in->relay[READ_END], bytes, room);
-    in->relayed -= max_i64(got, 0);
-    return got;
+static bool is_passing(int error) {
+    return error == EINTR || error == EAGAIN;
+}
+
+/* What saet_inlet_read gives for the result of a system call. */
+static int64_t outcome(saet_ctx *c, const inlet *in, ssize_t result) {
+    if (result >= 0) return result;
+    if (is_passing(errno)) return INLET_SILENT;
+    saet_fail(c, SAET_ERROR_IO, "cannot read %s: %s", in->name, strerror(errno));
+    return 0;
 }
 
 int64_t saet_inlet_read(saet_ctx *c, inlet *in, void *bytes, int64_t room) {
-    ssize_t got = read_soon(in, bytes, (size_t)room);
-    if (got >= 0) return got;
-    if (errno == EINTR || errno == EAGAIN) return INLET_SILENT;
-    saet_fail(c, SAET_ERROR_IO, "cannot read %s: %s", in->name, strerror(errno));
-    return 0;
+    if (in->relayed == 0) {
+        int ready = poll(&(struct pollfd){.fd = in->fd, .events = POLLIN}, 1, POLL_MS);
+        if (ready <= 0) return ready == 0 ? INLET_SILENT : outcome(c, in, ready);
+        if (!in->has_relay) return outcome(c, in, read(in->fd, bytes, (size_t)room));
+        ssize_t moved =
+            splice(in->fd, NULL, in->relay[WRITE_END], NULL, (size_t)room, SPLICE_F_NONBLOCK);
+        if (moved < 0 && !is_passing(errno)) close_relay(in); /* a sandbox may forbid it */
+        if (moved <= 0) return moved == 0 ? 0 : INLET_SILENT;
+        in->relayed = moved;
+    }
+    ssize_t got = read(in->relay[READ_END], bytes, (size_t)room);
+    in->relayed -= max_i64(got, 0);
+    return outcome(c, in, got);
 }
