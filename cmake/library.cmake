@@ -11,6 +11,9 @@ if(SAETAPE_HAS_CUDA)
                               COMPILE_OPTIONS "--ftz=true;--prec-div=false;--prec-sqrt=false")
 endif()
 
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/io/loader/norms.c PROPERTIES
+                            COMPILE_OPTIONS -ffp-contract=off)
+
 set(SAETAPE_OBJECTS)
 function(saetape_add_objects name)
   add_library(${name} OBJECT ${ARGN})

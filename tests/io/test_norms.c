@@ -6,12 +6,13 @@
 
 enum { ROWS = 9 };
 
-LOOP_TEST(norms_have_the_same_bits_in_every_dtype_and_instruction_set, 3 * 3) {
+LOOP_TEST(norms_have_the_same_bits_in_every_dtype_and_instruction_set, 4 * 3) {
     const saet_dtype dtypes[] = {SAET_BF16, SAET_F16, SAET_F32};
-    const int64_t widths[] = {5, 768, 2085}, width = widths[_i / 3];
+    const int64_t widths[] = {5, 768, 2085, 768}, width = widths[_i / 3];
+    double size = _i / 3 == 3 ? 1e-20 : 1; /* whose squares are subnormal */
     saet_dtype dtype = dtypes[_i % 3];
     saet_rng rng = saet_rng_new(1, 0);
-    saet_tensor rows = saet_normal(c, &rng, 1, SAET_SHAPE(ROWS, width), dtype, SAET_CPU);
+    saet_tensor rows = saet_normal(c, &rng, size, SAET_SHAPE(ROWS, width), dtype, SAET_CPU);
     float expected[ROWS], found[ROWS];
     saet_squared_norms(c, saet_read(c, saet_cast(c, rows, SAET_F32)).data, SAET_F32, ROWS, width,
                        expected);

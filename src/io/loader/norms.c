@@ -9,14 +9,13 @@ CPU_DECLARE(squared_norms, const saet_array *rows, float *norms);
 void saet_squared_norms(const saet_ctx *c, const void *rows, saet_dtype dtype, int64_t count,
                         int64_t width, float *norms) {
     saet_array array = saet_array_over((void *)rows, SAET_SHAPE(count, width), dtype, SAET_CPU);
-    /* A half's square is exact. A float's is not, and the wider variants would not round it. */
-    (dtype == SAET_F32 ? saet_squared_norms_portable : CPU_PICK(c, squared_norms, dtype))(&array,
-                                                                                          norms);
+    CPU_PICK(c, squared_norms, dtype)(&array, norms);
 }
 
 #else
 
-/* Separate sums in a fixed order let the compiler use vectors without changing the result. */
+/* Separate sums in a fixed order let the compiler use vectors without changing the result.
+   For the same reason, this file is built with no fused multiply-add. */
 enum { SUMS = 32 };
 
 static real squared_norm(const saet_array *rows, int64_t row) {
