@@ -57,7 +57,7 @@ arch_settings chosen_settings(saet_ctx *c, const settings *s, const saet_arch *a
                    {"l1", {"l1", s->l1}},
                    {"bandwidth", {"bandwidth", s->bandwidth}},
                    {"harmonics", {"harmonics", (double)s->harmonics}},
-                   {"inference-sweeps", {"sweeps", (double)s->inference_sweeps}},
+                   {"inference-sweeps", {"inference_sweeps", (double)s->inference_sweeps}},
                    {"aux-weight", {"aux_weight", s->aux_weight}}};
     arch_settings chosen = {0};
     int count = 0;
@@ -87,6 +87,6 @@ void record_settings(saet_ctx *c, settings *s, const saet_sae *sae) {
     s->l1 = setting_or_unset(c, sae, "l1");
     s->bandwidth = setting_or_unset(c, sae, "bandwidth");
     s->harmonics = (int64_t)setting_or_unset(c, sae, "harmonics");
-    s->inference_sweeps = (int64_t)setting_or_unset(c, sae, "sweeps");
+    s->inference_sweeps = (int64_t)setting_or_unset(c, sae, "inference_sweeps");
     s->aux_weight = setting_or_unset(c, sae, "aux_weight");
 }

@@ -63,8 +63,11 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkp
 saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae) {
     saet_loader *loader =
         open_data(c, s, 1, NULL,
-                  (saet_loader_options){
-                      .device = device, .epochs = 1, .in_order = true, .stop = &stop_signal});
+                  (saet_loader_options){.device = device,
+                                        .epochs = 1,
+                                        .in_order = true,
+                                        .buffer = s->buffer == UNSET ? 0 : s->buffer,
+                                        .stop = &stop_signal});
     const char *warning = saet_sae_data_warning(c, sae, loader);
     if (warning) say("warning: %s", warning);
     return loader;

@@ -17,7 +17,8 @@ typedef struct {
     saet_tensor fvu;   /* the batch's squared error over the data's variance, for the metrics */
 } saet_loss;
 
-/* An architecture's descriptor. It must outlive the models that use it: make it static. */
+/* An architecture's descriptor. It must outlive the models that use it: make it static.
+   In a copy of a bundled one, set `size` again: a later library's may be longer than yours. */
 struct saet_arch {
     size_t size;                  /* sizeof(saet_arch) */
     const char *name;             /* "architecture" in cfg.json */
@@ -33,7 +34,7 @@ struct saet_arch {
     void (*start)(saet_ctx *c, saet_sae *sae, saet_rng *rng);
     /* Inference. A row's code must not depend on the other rows. */
     saet_codes (*encode)(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows);
-    /* A predicted stream's reconstruction. */
+    /* A predicted stream's reconstruction: f32, in the shape of its rows. */
     saet_tensor (*decode)(saet_ctx *c, const saet_sae *sae, saet_codes codes,
                           const saet_tensor *rows, int stream);
     /* Training. It calls saet_trainer_count_firing once, and may assign to state buffers. */

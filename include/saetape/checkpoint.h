@@ -40,7 +40,8 @@ SAET_API void saet_checkpoints_close(saet_ctx *c, saet_checkpoints *checkpoints)
 /* Tracking. Each name is used once, and has 1 to 200 bytes and no slash. What is tracked must live
    until the last save. A checkpoint that lacks it, or has other settings, is SAET_ERROR_INPUT. */
 
-/* A value that must be the same when the run resumes. It is copied, and may be NULL. */
+/* A value that must be the same when the run resumes. It is copied. NULL means not set, which a
+   checkpoint that lacks the name matches too. */
 SAET_API void saet_track_setting(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                                  const char *value);
 /* A counter. */

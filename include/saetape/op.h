@@ -50,7 +50,8 @@ typedef struct {
  */
 SAET_API void saet_register_op(saet_ctx *c, const saet_op *op);
 /* The registered op at `index`, or NULL past the last. The built-in ops come first.
-   An op whose name starts with an underscore is a step of others, and is not listed. */
+   An op whose name starts with an underscore is a step of others, and is not listed.
+   In a copy of one, set `size` again. */
 SAET_API const saet_op *saet_registered_op(saet_ctx *c, int index);
 
 /* Runs an op, records it if an input needs a gradient, and returns its first output. Optional

@@ -81,7 +81,8 @@ SAET_API void saet_sae_set_metadata(saet_ctx *c, saet_sae *sae, const char *key,
    It lives until the next such call. */
 SAET_API const char *saet_sae_data_warning(saet_ctx *c, saet_sae *sae, const saet_loader *loader);
 
-/* The codes of rows, as at inference. Here and below, a transcoder's target may be null. */
+/* The codes of rows, as at inference. Here and below, a transcoder's target may be null.
+   A loaded model takes raw rows, so give a loader's stream a `scale` of 1. */
 SAET_API saet_codes saet_sae_encode(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows);
 /* One stream's reconstruction from the codes of `rows`. */
 SAET_API saet_tensor saet_sae_decode(saet_ctx *c, const saet_sae *sae, saet_codes codes,

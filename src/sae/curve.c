@@ -46,7 +46,7 @@ static int64_t whole_setting(saet_ctx *c, const saet_sae *sae, const char *name,
 
 static void declare(saet_ctx *c, saet_sae *sae) {
     saet_dictionary_check_k(c, sae, 1);
-    whole_setting(c, sae, "sweeps", 0, MOST_SWEEPS);
+    whole_setting(c, sae, "inference_sweeps", 0, MOST_SWEEPS);
     int64_t harmonics = whole_setting(c, sae, "harmonics", 1, MOST_HARMONICS);
     saet_optim_settings optim = saet_optim_defaults();
     optim.beta2 = 0.99;
@@ -173,7 +173,7 @@ static saet_tensor pursue(saet_ctx *c, const saet_sae *sae, saet_tensor x, int64
 static picks infer(saet_ctx *c, const saet_sae *sae, saet_tensor x) {
     picks p;
     saet_no_grad_begin(c);
-    pursue(c, sae, x, INFERENCE_ANGLES, (int64_t)saet_sae_setting(c, sae, "sweeps"), &p);
+    pursue(c, sae, x, INFERENCE_ANGLES, (int64_t)saet_sae_setting(c, sae, "inference_sweeps"), &p);
     saet_no_grad_end(c);
     return p;
 }
@@ -228,7 +228,7 @@ saet_curve_codes saet_curve_encode(saet_ctx *c, const saet_sae *sae, const saet_
 }
 
 static const saet_setting settings[] = {
-    {"k", SAET_REQUIRED}, {"harmonics", 3}, {"sweeps", 2}, {NULL, 0}};
+    {"k", SAET_REQUIRED}, {"harmonics", 3}, {"inference_sweeps", 2}, {NULL, 0}};
 
 const saet_arch saet_curve_arch = {
     .size = sizeof(saet_arch),

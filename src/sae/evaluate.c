@@ -10,7 +10,7 @@
 
 enum { ROWS_AT_ONCE = 2048 };
 
-/* One stream's sums, in f64 on the device. */
+/* One stream's sums, in f64 on the device. Only a batch's offsets are first summed in f32. */
 typedef struct {
     /* Distances are taken from the first batch's mean, which is near the mean of all. Taken from 0,
        they would lose the variance of data that lies far out. */

@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* It rises when an earlier release would misread a model. Other tools' models have none. */
+#define FORMAT_KEY "saetape_format"
+enum { FORMAT_VERSION = 1 };
+
 /* The keys that change what a model computes, with the only values that we implement. */
 static json_t *fixed_config(saet_ctx *c, const saet_arch *arch) {
     const char *own = arch->fixed_config ? arch->fixed_config : "{}";
@@ -52,6 +56,7 @@ static void save_config(saet_ctx *c, const saet_sae *sae, const char *folder) {
     for (const saet_setting *setting = sae->settings; setting->name; setting++)
         saet_json_set(c, config, setting->name, setting_to_json(setting->value));
     saet_json_set(c, config, "dtype", saet_json_string("float32"));
+    saet_json_set(c, sae->metadata, FORMAT_KEY, json_integer(FORMAT_VERSION));
     saet_json_set(c, config, "metadata", json_incref(sae->metadata));
     char *path = saet_sae_path(c, folder, "cfg.json");
     if (saet_alone_begin(c)) saet_json_write(c, path, config);
@@ -164,8 +169,17 @@ static void refuse_other_values(saet_ctx *c, const saved_model *saved, const sae
     json_decref(fixed);
 }
 
+static void refuse_later_format(saet_ctx *c, const saved_model *saved) {
+    const json_t *version = json_object_get(json_object_get(saved->config, "metadata"), FORMAT_KEY);
+    if (json_number_value(version) > FORMAT_VERSION)
+        saet_fail(c, SAET_ERROR_INPUT,
+                  "%s has format %g, and saetape %s reads up to %d: upgrade it", saved->config_path,
+                  json_number_value(version), saet_version(), FORMAT_VERSION);
+}
+
 saet_sae *saet_saved_model(saet_ctx *c, const saved_model *saved, const saet_arch *own) {
     if (!saved->config) return NULL;
+    refuse_later_format(c, saved);
     const saet_arch *arch = read_arch(c, saved, own);
     saet_sae *sae = saet_sae_begin(c, arch, saet_saved_size(c, saved, "d_sae"));
     if (!sae) return NULL;

@@ -166,12 +166,12 @@ def test_a_language_models_latents_are_found_by_their_words(tmp_path, show):
     times = ("before dawn.", "in the winter of 1902.", "while it rained.")
     sentences = [" ".join(parts) for parts in itertools.product(subjects, deeds, times)] * 4
     (tmp_path / "text.txt").write_text(" ".join(np.random.default_rng(0).permutation(sentences)))
-    options = ["--model", "distilbert/distilgpt2", "--hook", "blocks.0.hook_resid_post"]
+    options = ["--model", "openai-community/gpt2", "--hook", "blocks.0.hook_resid_post"]
     options += ["--text", tmp_path / "text.txt", "--device", "cpu", "--out", tmp_path / "rows"]
     assert write_activations([*map(str, options)]) == 0
 
     options = ["--latents", 256, "--k", 2, "--steps", 300, "--holdout", 1_000]
     page = show(train(tmp_path / "rows", tmp_path / "run", *options))
-    assert "distilgpt2 · blocks.0.hook_resid_post" in page.each(".top p")[0]
+    assert "gpt2 · blocks.0.hook_resid_post" in page.each(".top p")[0]
     assert best_peaks(page, "captain") == {" captain"}
     assert best_peaks(page, "鯨") == {" 鯨"}

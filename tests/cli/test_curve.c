@@ -23,7 +23,7 @@ DEVICE_TEST(encode_gives_an_angle_for_each_amplitude) {
     ASSERT_CONTAINS(shell_ok("tr -d ' ' <run/cfg.json").out, "\"architecture\":\"curve\"");
     saet_sae *sae = saet_sae_load(c, scratch_path("run"), NULL, dev);
     ck_assert_int_eq(saet_dim(c, saet_sae_tensor(c, sae, "B"), 1), 4);
-    ck_assert_double_eq(saet_sae_setting(c, sae, "sweeps"), 1);
+    ck_assert_double_eq(saet_sae_setting(c, sae, "inference_sweeps"), 1);
 
     /* A row of zeros has no entries, and so must have no angles. */
     saet_fill(c, saet_slice(c, x, 0, 0, 1), 0);

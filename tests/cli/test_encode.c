@@ -29,7 +29,7 @@ DEVICE_LOOP_TEST(the_matrix_has_every_row_in_order_and_no_zeros, 2) {
     saet_sae *sae = save_model(rows);
     save_rows("a.npy", saet_slice(c, rows, 0, 0, 33));
     save_rows("b.npy", saet_slice(c, rows, 0, 33, ROWS));
-    shell_ok(_i == 0 ? ENCODE "--data a.npy b.npy --batch 7 --out codes.npz"
+    shell_ok(_i == 0 ? ENCODE "--data a.npy b.npy --batch 7 --buffer 20 --out codes.npz"
                      : "cat a.npy b.npy | " ENCODE "--data - --out codes.npz");
 
     saet_file *file = saet_file_open(c, scratch_path("codes.npz"));

@@ -15,6 +15,7 @@ static const struct {
     {"train_sae tarin", 2, "unknown command tarin"},
     {"train_sae train --data a.npy", 2, "train needs --out DIR"},
     {"train_sae eval --data a.npy", 2, "eval needs --sae DIR"},
+    {"train_sae demo --arch curve --harmonics 2,3", 2, "--harmonics"},
     {"train_sae demo --latents 3", 2, "unknown option --latents"},
     {TRAIN "--data a.npy --latnets 8", 2, "unknown option --latnets"},
     {TRAIN "--data a.npy --k 2 3", 2, "unexpected word 3"},
@@ -103,3 +104,12 @@ TEST(a_build_without_mpi_refuses_a_launcher) {
 }
 END_TEST
 #endif
+
+TEST(messages_never_go_into_a_file_that_took_a_closed_streams_place) {
+    save_rows("rows.npy", planted_rows(200, 8, 1));
+    shell_ok("train_sae train --data rows.npy --out run --latents 16 --k 2 --steps 5 2>&-");
+    ck_assert_str_eq(shell("grep -rl 'steps of\\|saved the model' run --exclude=report.html").out,
+                     "");
+    shell_fails("train_sae eval --sae run --data rows.npy >&-", 1, "cannot write the result");
+}
+END_TEST

@@ -134,6 +134,45 @@ static saet_tensor save_one(void) {
     return t;
 }
 
+TEST(a_newer_setting_resumes_only_while_it_is_not_set) {
+    saet_tensor t = save_one();
+    saet_checkpoints *checkpoints = OPEN(.resume = true);
+    saet_track_setting(c, checkpoints, "newer", "on");
+    ASSERT_ERROR(SAET_ERROR_INPUT, "has no \"newer\"");
+    saet_track_setting(c, checkpoints, "newer", NULL);
+    saet_checkpoints_save(c, started_with(checkpoints, t), 2);
+    saet_checkpoints_close(c, checkpoints);
+    saet_track_setting(c, OPEN(.resume = true), "newer", "on");
+    ASSERT_ERROR(SAET_ERROR_INPUT, "newer was not set, and is now on");
+}
+END_TEST
+
+static int64_t steps_done_by(const saet_arch *arch, const saet_setting *chosen) {
+    saet_tensor rows = planted_rows(8, 4, 1);
+    saet_sae *sae =
+        saet_sae_new(c, SAET_SAE(.arch = arch, .latents = 4, .rows = &rows, .settings = chosen));
+    saet_trainer_options options = default_training(sae, 5, 8);
+    saet_trainer *trainer = saet_trainer_new(c, sae, &options);
+    saet_checkpoints *checkpoints = OPEN(.resume = true);
+    saet_track_trainer(c, checkpoints, "sae", trainer, NULL);
+    int64_t step = saet_checkpoints_start(c, checkpoints);
+    saet_trainer_step(c, trainer, &rows);
+    saet_checkpoints_save(c, checkpoints, step + 1);
+    saet_checkpoints_close(c, checkpoints);
+    return step + 1;
+}
+
+TEST(an_architectures_newer_setting_resumes_only_at_its_default) {
+    saet_arch arch = *saet_arch_find(c, "topk");
+    arch.size = sizeof arch;
+    ck_assert_int_eq(steps_done_by(&arch, SAET_SETTINGS({"k", 1})), 1);
+    arch.settings = SAET_SETTINGS({"newer", 3}, {"k", SAET_REQUIRED}, {"aux_weight", 1.0 / 32});
+    steps_done_by(&arch, SAET_SETTINGS({"k", 1}, {"newer", 4}));
+    ASSERT_ERROR(SAET_ERROR_INPUT, "newer was not set, and is now 4");
+    ck_assert_int_eq(steps_done_by(&arch, SAET_SETTINGS({"k", 1})), 2);
+}
+END_TEST
+
 TEST(a_run_that_tracks_other_things_is_refused) {
     saet_tensor t = save_one();
     ck_assert_ptr_null(OPEN(.resume = false));

@@ -55,7 +55,7 @@ END_TEST
 
 /* With so many atoms, the search takes these rows in two parts. */
 DEVICE_TEST(a_rows_code_does_not_depend_on_its_batch) {
-    saet_sae *sae = new_curves(8192, SAET_SETTINGS({"k", 1}, {"sweeps", 0}));
+    saet_sae *sae = new_curves(8192, SAET_SETTINGS({"k", 1}, {"inference_sweeps", 0}));
     saet_tensor rows = stored("rows"), last = saet_slice(c, rows, 0, 24, 48);
     saet_tensor together = saet_curve_encode(c, sae, &rows).angles;
     ASSERT_CLOSE(saet_slice(c, together, 0, 24, 48), saet_curve_encode(c, sae, &last).angles, 0);
@@ -65,7 +65,7 @@ END_TEST
 DEVICE_TEST(bad_settings_codes_and_models_are_refused) {
     new_curves(ATOMS, SAET_SETTINGS({"k", K}, {"harmonics", 16}));
     ASSERT_ERROR(SAET_ERROR_ARGUMENT, "harmonics is 16, but must be a whole number from 1 to 15");
-    new_curves(ATOMS, SAET_SETTINGS({"k", K}, {"sweeps", 0.5}));
+    new_curves(ATOMS, SAET_SETTINGS({"k", K}, {"inference_sweeps", 0.5}));
     ASSERT_ERROR(SAET_ERROR_ARGUMENT, "sweeps is 0.5");
 
     saet_tensor rows = stored("rows");

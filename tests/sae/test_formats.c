@@ -69,6 +69,20 @@ DEVICE_TEST(saelens_keys_that_change_the_result_are_honoured) {
 }
 END_TEST
 
+TEST(a_model_names_its_format_and_a_later_one_is_refused) {
+    save_saelens("{" TOPK_OF_2 "}", false);
+    saet_sae_save(c, load_model(), scratch_path("model"));
+    json_t *config = read_json_file("model/cfg.json"),
+           *metadata = json_object_get(config, "metadata");
+    ck_assert_double_eq(number_at(metadata, "saetape_format"), 1);
+    saet_json_set(c, metadata, "saetape_format", json_integer(2));
+    saet_json_write(c, scratch_path("model/cfg.json"), config);
+    json_decref(config);
+    ck_assert_ptr_null(load_model());
+    ASSERT_ERROR(SAET_ERROR_INPUT, "has format 2");
+}
+END_TEST
+
 DEVICE_TEST(an_old_saelens_config_is_read_and_saved_as_a_new_one) {
     save_saelens("{\"d_in\": 2, \"d_sae\": 2, \"activation_fn_str\": \"topk\", "
                  "\"activation_fn_kwargs\": {\"k\": 1}, \"normalize_activations\": false, "

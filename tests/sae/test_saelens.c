@@ -65,11 +65,11 @@ END_TEST
 DEVICE_TEST(the_folder_has_what_saelens_reads) {
     saet_sae *sae = save_small_model();
     json_t *config = read_json_file("model/cfg.json");
-    json_t *expected =
-        json_pack("{ss si si si sf ss sb sb ss s{ss}}", "architecture", "topk", "d_in", 4, "d_sae",
-                  6, "k", 2, "aux_weight", 1.0 / 32, "dtype", "float32", "apply_b_dec_to_input",
-                  true, "rescale_acts_by_decoder_norm", false, "normalize_activations", "none",
-                  "metadata", "sae_lens_version", "6.0.0");
+    json_t *expected = json_pack(
+        "{ss si si si sf ss sb sb ss s{ss si}}", "architecture", "topk", "d_in", 4, "d_sae", 6, "k",
+        2, "aux_weight", 1.0 / 32, "dtype", "float32", "apply_b_dec_to_input", true,
+        "rescale_acts_by_decoder_norm", false, "normalize_activations", "none", "metadata",
+        "sae_lens_version", "6.0.0", "saetape_format", 1);
     ck_assert(json_equal(config, expected));
     json_decref(config);
     json_decref(expected);

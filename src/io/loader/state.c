@@ -16,6 +16,7 @@ static void set_number(saet_ctx *c, json_t *object, const char *key, int64_t val
     saet_json_set(c, object, key, json_integer(value));
 }
 
+/* The keys appear in messages, but are part of the format too. */
 static json_t *settings_of(saet_ctx *c, const saet_loader *loader) {
     const saet_loader_options *o = &loader->options;
     const dataset *data = &loader->data;

@@ -1,5 +1,5 @@
 /* A pass over a tracked object's state. One function lists that state for saving and restoring
-   alike, so the two cannot drift apart. */
+   alike, so the two cannot drift apart. Keys appear in messages, but are part of the format too. */
 #ifndef SAETAPE_SAE_CHECKPOINT_PASS_H
 #define SAETAPE_SAE_CHECKPOINT_PASS_H
 

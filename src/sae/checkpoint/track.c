@@ -111,6 +111,12 @@ static void describe_setting(saet_ctx *c, state_pass *pass, tracked *item) {
 
 void saet_track_setting(saet_ctx *c, saet_checkpoints *checkpoints, const char *name,
                         const char *value) {
+    /* A setting that is newer than the checkpoint was not set. */
+    if (!value && name && saet_checkpoints_check(c, checkpoints) && checkpoints->resumed &&
+        !json_object_get(checkpoints->resumed, name)) {
+        saet_json_set(c, checkpoints->resumed, name, json_object());
+        saet_json_set(c, json_object_get(checkpoints->resumed, name), name, json_null());
+    }
     saet_track(c, checkpoints, name,
                (tracked){.describe = describe_setting, .settings = saet_json_string(value)});
 }

@@ -9,10 +9,13 @@ static void describe_settings(state_pass *pass, const saet_trainer *trainer) {
     const saet_sae *sae = trainer->sae;
     saet_pass_setting(pass, "arch", saet_json_string(sae->arch.name));
     saet_pass_setting(pass, "latents", json_integer(sae->latents));
-    for (const saet_setting *setting = sae->settings; setting->name; setting++) {
+    for (int i = 0; sae->settings[i].name; i++) {
+        const saet_setting *setting = &sae->settings[i];
         char key[128]; /* an architecture's names must not hide the trainer's */
         (void)snprintf(key, sizeof key, "the model's %s", setting->name);
-        saet_pass_setting(pass, key, saet_json_number(setting->value));
+        bool is_newer = pass->kind == RESTORING && !json_object_get(pass->fields, key);
+        if (!is_newer || setting->value != sae->arch.settings[i].value)
+            saet_pass_setting(pass, key, saet_json_number(setting->value));
     }
     const saet_trainer_options *options = &trainer->options;
     saet_pass_setting(pass, "steps", json_integer(options->steps));
