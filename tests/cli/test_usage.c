@@ -105,11 +105,15 @@ TEST(a_build_without_mpi_refuses_a_launcher) {
 END_TEST
 #endif
 
-TEST(messages_never_go_into_a_file_that_took_a_closed_streams_place) {
-    save_rows("rows.npy", planted_rows(200, 8, 1));
-    shell_ok("train_sae train --data rows.npy --out run --latents 16 --k 2 --steps 5 2>&-");
-    ck_assert_str_eq(shell("grep -rl 'steps of\\|saved the model' run --exclude=report.html").out,
-                     "");
-    shell_fails("train_sae eval --sae run --data rows.npy >&-", 1, "cannot write the result");
+/* Opening the pipe waits for encode, which by then has opened its output. */
+TEST(no_file_takes_the_place_of_a_closed_stream) {
+    saet_tensor rows = planted_rows(20, 8, 1);
+    save_rows("rows.npy", rows);
+    saet_sae_save(c, topk_from_rows(rows, 16, 2), scratch_path("model"));
+    shell_result run =
+        shell_ok("mkfifo in; train_sae encode --sae model --data in --out c.npz 2>&- & "
+                 "{ readlink /proc/$!/fd/2; cat rows.npy >&3; } 3>in; wait $!");
+    ck_assert_str_eq(run.out, "/dev/null\n");
+    shell_fails("train_sae eval --sae model --data rows.npy >&-", 1, "cannot write the result");
 }
 END_TEST
