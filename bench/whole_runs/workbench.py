@@ -59,7 +59,9 @@ class Workbench:
 
     def bench_step(self, **given: object) -> Any:
         arguments = flags(**{"shape": self.options.shape, "threads": self.options.threads} | given)
-        output = run([str(self.options.bench_step), *arguments], self.options.timeout).output
+        command = [str(self.options.bench_step), *arguments]
+        # It times itself, and waking often would take a core from one of its threads.
+        output = run(command, self.options.timeout, seconds_between_samples=0.25).output
         try:
             return json.loads(output or "null")
         except ValueError as error:
