@@ -16,7 +16,8 @@ class Record:
         self._root = ElementTree.parse(path).getroot()
         self._types = {node.get("id"): node for node in self._root.iterfind(".//*[@id]")}
         self.structs = {
-            node.attrib["name"]: node for node in self._root.iterfind(".//class-decl[@size-in-bits]")
+            node.attrib["name"]: node
+            for node in self._root.iterfind(".//class-decl[@size-in-bits]")
         }
 
     def _spell(self, node: Element) -> str:
