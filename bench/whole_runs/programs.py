@@ -14,6 +14,7 @@ from typing import IO
 
 from peers.processes import child_environment, exit_failure
 
+SECONDS_BETWEEN_SAMPLES = 0.005
 SECONDS_BETWEEN_GPU_SAMPLES = 0.1
 
 
@@ -40,12 +41,7 @@ def _peak_resident_bytes(pid: int) -> int:
     return 0
 
 
-def run(
-    command: Sequence[str],
-    timeout: float,
-    stdin: IO[bytes] | None = None,
-    seconds_between_samples: float = 0.005,
-) -> Finished:
+def run(command: Sequence[str], timeout: float, stdin: IO[bytes] | None = None) -> Finished:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started, peak = time.perf_counter(), 0
         with subprocess.Popen(
@@ -56,7 +52,7 @@ def run(
                     if time.perf_counter() - started > timeout:
                         raise BenchmarkError(f"{Path(command[0]).name} took over {timeout:g} s")
                     peak = max(peak, _peak_resident_bytes(child.pid))
-                    time.sleep(seconds_between_samples)
+                    time.sleep(SECONDS_BETWEEN_SAMPLES)
             finally:
                 child.kill()
         seconds = time.perf_counter() - started

@@ -14,7 +14,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peers.cases import LEARNING_RATE, SHAPES
+from peers.cases import LEARNING_RATE, SHAPES, Failure
+from peers.processes import run_bench_step
 from whole_runs.programs import BenchmarkError, Finished, flags, run
 
 # In batches. On a GPU, at the small shape, this is train_sae's default.
@@ -59,9 +60,10 @@ class Workbench:
 
     def bench_step(self, **given: object) -> Any:
         arguments = flags(**{"shape": self.options.shape, "threads": self.options.threads} | given)
-        command = [str(self.options.bench_step), *arguments]
-        # It times itself, and waking often would take a core from one of its threads.
-        output = run(command, self.options.timeout, seconds_between_samples=0.25).output
+        # Not `run`, whose polling would take a core from one of its threads.
+        output = run_bench_step(self.options.bench_step, arguments, self.options.timeout)
+        if isinstance(output, Failure):
+            raise BenchmarkError(output.error)
         try:
             return json.loads(output or "null")
         except ValueError as error:
