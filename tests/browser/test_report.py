@@ -172,6 +172,6 @@ def test_a_language_models_latents_are_found_by_their_words(tmp_path, show):
 
     options = ["--latents", 256, "--k", 2, "--steps", 300, "--holdout", 1_000]
     page = show(train(tmp_path / "rows", tmp_path / "run", *options))
-    assert "gpt2 · blocks.0.hook_resid_post" in page.each(".top p")[0]
+    assert "openai-community/gpt2 · blocks.0.hook_resid_post" in page.each(".top p")[0]
     assert best_peaks(page, "captain") == {" captain"}
     assert best_peaks(page, "鯨") == {" 鯨"}

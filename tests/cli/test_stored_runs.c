@@ -5,9 +5,8 @@
 
 /* The options are all those that have a default which a later release might tune. */
 #define TRAIN                                                                                      \
-    "train_sae train --device $DEVICE --data rows.npy --latents 32 --batch 16 --steps 8 --lr "     \
-    "0.01 "                                                                                        \
-    "--warmup 2 --decay 0.2 --dead-after 32 --buffer 64 --holdout 8 --precision f32 "
+    "train_sae train --device $DEVICE --data rows.npy --latents 32 --batch 16 --steps 8 "          \
+    "--lr 0.01 --warmup 2 --decay 0.2 --dead-after 32 --buffer 64 --holdout 8 --precision f32 "
 #define TOP_2 " --k 2 --aux-weight 0.03125"
 #define JUMPRELU "--arch jumprelu --l1 1 --bandwidth 0.05" TOP_2
 #define TARGET " --target target.npy"
