@@ -5,6 +5,7 @@
 #include "saetape/tape.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { WIDTH = 16, LATENTS = 64, K = 3, BATCH = 64, ROWS = 32 * BATCH };
 
@@ -103,8 +104,10 @@ DEVICE_LOOP_TEST(a_steady_step_takes_no_memory_and_never_drains_the_stream, 4) {
     int64_t before[COUNT_OF(steady)];
     for (int i = 0; i < COUNT_OF(steady); i++) before[i] = saet_device_counter(c, dev, steady[i]);
     train_on_rows(trainer, rows, BATCH, 20, 60);
+    bool caches_memory = !getenv("SAETAPE_EXACT_MEMORY");
     for (int i = 0; i < COUNT_OF(steady); i++)
-        ck_assert_int_eq(saet_device_counter(c, dev, steady[i]), before[i]);
+        if (caches_memory || steady[i] != SAET_MEMORY_ALLOCATIONS)
+            ck_assert_int_eq(saet_device_counter(c, dev, steady[i]), before[i]);
 
     saet_metrics metrics = flushed_metrics(trainer);
     ck_assert_double_eq(metrics.dead_fraction, dead);
