@@ -161,6 +161,7 @@ void saet_backward_from(saet_ctx *c, const saet_tensor *outputs, const saet_tens
         tensor *output = saet_lookup(c, outputs[i]), *cotangent = saet_lookup(c, cotangents[i]);
         if (!output || !cotangent) return;
         check_cotangent(c, output, cotangent);
+        saet_trap_nan(c, cotangent, "a cotangent");
         output->reached_in = pass;
         reaches_parameter |= saet_requires_grad(c, output);
     }

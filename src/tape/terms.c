@@ -27,6 +27,20 @@ static tensor *receiver(saet_call *call, int index) {
     return call->in_backward && saet_needs_grad(call, index) ? call->inputs[index].given : NULL;
 }
 
+/* Terms that hold no NaN can still make one, as 0 * inf or inf - inf. The trap looks at a sum of
+   its own, since folding the gradient early would change its rounding. */
+static void add_term(saet_call *call, tensor *input, term added) {
+    saet_ctx *c = call->c;
+    saet_add_term(c, input, added);
+    if (failed(c) || !c->tape->trap_nans) return;
+    saet_scope scope = saet_scope_begin(c);
+    const char *label = call->entry->gradient_label;
+    tensor *sum = saet_tensor_new(c, input->array.shape, input->array.dtype, input->array.device);
+    if (sum) saet_sum_terms(c, &sum->array, input->gradient->terms, input->gradient->count, label);
+    saet_trap_nan(c, sum, label);
+    saet_scope_end(c, scope);
+}
+
 /* f64 is summed in doubles and the other floats in floats, so the two kinds do not mix. */
 static uint32_t dtypes_that_add_to(const tensor *input) {
     uint32_t f64 = SAET_DTYPE_BIT(SAET_F64);
@@ -41,7 +55,7 @@ void saet_add_grad(saet_call *call, int index, saet_tensor dense) {
     if (source && !saet_same_shape(source->array.shape, input->array.shape))
         saet_fail(call->c, SAET_ERROR_SHAPE, "the gradient for input %d has shape %s", index,
                   saet_shape_text(source->array.shape).text);
-    saet_add_term(call->c, input, (term){.source = source});
+    add_term(call, input, (term){.source = source});
 }
 
 void saet_add_grad_rows(saet_call *call, int index, const saet_row_term *given) {
@@ -77,7 +91,7 @@ void saet_add_grad_rows(saet_call *call, int index, const saet_row_term *given) 
         saet_fail(c, SAET_ERROR_SHAPE,
                   "%" PRId64 " ids do not fall evenly to %" PRId64 " source rows", entries,
                   source_rows);
-    saet_add_term(c, input, t);
+    add_term(call, input, t);
 }
 
 void saet_add_grad_scaled_self(saet_call *call, int index, saet_tensor scales) {
@@ -90,5 +104,5 @@ void saet_add_grad_scaled_self(saet_call *call, int index, saet_tensor scales) {
     /* A handle of its own, or the input's gradient would keep the input alive. */
     tensor *values = saet_row_major(call->c, call->inputs[index].used);
     tensor *source = values ? saet_tensor_over(call->c, values->storage, &values->array) : NULL;
-    saet_add_term(call->c, input, (term){.source = source, .coefs = coefs});
+    add_term(call, input, (term){.source = source, .coefs = coefs});
 }

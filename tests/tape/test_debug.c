@@ -71,6 +71,27 @@ DEVICE_TEST(the_trap_names_the_first_op_to_make_or_meet_a_nan) {
     ASSERT_VALUES(saet_log(c, x), 0, -INFINITY, NAN);
 }
 
+DEVICE_TEST(the_trap_sees_a_nan_that_only_a_sum_of_terms_makes) {
+    saet_trap_nans(c, true);
+    saet_tensor w = PARAM(VALUES(SAET_F32, SAET_SHAPE(1, 2), 1, 1));
+    saet_codes zero = saet_codes_from_ids(c, VALUES(SAET_I32, SAET_SHAPE(1, 1), 0),
+                                          VALUES(SAET_F32, SAET_SHAPE(1, 1), 0), 1);
+    saet_backward(c, total(saet_sqrt(c, saet_sparse_linear(c, zero, w, SAET_NONE))));
+    ASSERT_ERROR(SAET_ERROR_NOT_FINITE, "from the backward of sparse_linear holds a NaN");
+
+    saet_tensor x = PARAM(FLOATS(0)), twice = saet_gather(c, x, IDS(0, 0));
+    saet_backward_from(c, &twice, (saet_tensor[]){FLOATS(INFINITY, -INFINITY)}, 1);
+    ASSERT_ERROR(SAET_ERROR_NOT_FINITE, "from the backward of gather holds a NaN");
+    saet_backward_from(c, &twice, (saet_tensor[]){FLOATS(NAN, 1)}, 1);
+    ASSERT_ERROR(SAET_ERROR_NOT_FINITE, "a cotangent holds a NaN");
+
+    saet_tensor y = saet_scale(c, x, 1), root = saet_sqrt(c, y);
+    saet_backward(c, saet_sub(c, root, saet_sqrt(c, y)));
+    ASSERT_ERROR(SAET_ERROR_NOT_FINITE, "from the backward of sqrt holds a NaN");
+    saet_backward(c, total(twice));
+    ASSERT_GRAD(x, 0, 2);
+}
+
 static saet_profile_entry entry_of(const char *name) {
     saet_profile_entry entry;
     for (int i = 0; (entry = saet_profile_get(c, i)).name; i++)
