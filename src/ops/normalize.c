@@ -1,15 +1,6 @@
 /* Softmax and unit rows. Both directions are written with other ops, so they need no kernels. */
 #include "ops/pointwise.h"
 
-/* Halves are widened first, so that only the result is rounded. */
-static saet_tensor widened(saet_ctx *c, saet_tensor t) {
-    return saet_cast(c, t, real_dtype(saet_dtype_of(c, t)));
-}
-
-static saet_tensor narrowed(saet_call *call, saet_tensor t) {
-    return saet_cast(call->c, t, saet_input(call, 0).dtype);
-}
-
 static saet_tensor sum_along(saet_ctx *c, saet_tensor t, int axis) {
     return saet_unsqueeze(c, saet_sum(c, t, axis), axis);
 }
@@ -19,7 +10,7 @@ static saet_tensor shifted_input(saet_call *call, int axis) {
     saet_ctx *c = call->c;
     saet_array input = typed_input(call, 0, SAET_FLOATS, "x");
     saet_check_axis(c, axis, input.shape.rank);
-    saet_tensor x = widened(c, saet_input_tensor(call, 0));
+    saet_tensor x = as_real(c, saet_input_tensor(call, 0));
     return input.count == 0 ? x : saet_sub(c, x, saet_unsqueeze(c, saet_max(c, x, axis), axis));
 }
 
@@ -32,8 +23,8 @@ static void softmax_shape(saet_call *call) {
 /* y (g - <g, y>) */
 static void softmax_backward(saet_call *call) {
     saet_ctx *c = call->c;
-    saet_tensor y = widened(c, saet_output_tensor(call, 0)),
-                g = widened(c, saet_output_grad_tensor(call, 0));
+    saet_tensor y = as_real(c, saet_output_tensor(call, 0)),
+                g = as_real(c, saet_output_grad_tensor(call, 0));
     saet_tensor along_y = sum_along(c, saet_mul(c, g, y), *(const int *)saet_attrs(call));
     saet_add_grad(call, 0, narrowed(call, saet_mul(c, y, saet_sub(c, g, along_y))));
 }
@@ -50,8 +41,8 @@ static void log_softmax_shape(saet_call *call) {
 static void log_softmax_backward(saet_call *call) {
     saet_ctx *c = call->c;
     int axis = *(const int *)saet_attrs(call);
-    saet_tensor softmax = saet_softmax(c, widened(c, saet_input_tensor(call, 0)), axis),
-                g = widened(c, saet_output_grad_tensor(call, 0));
+    saet_tensor softmax = saet_softmax(c, as_real(c, saet_input_tensor(call, 0)), axis),
+                g = as_real(c, saet_output_grad_tensor(call, 0));
     saet_add_grad(call, 0,
                   narrowed(call, saet_sub(c, g, saet_mul(c, softmax, sum_along(c, g, axis)))));
 }
@@ -63,19 +54,19 @@ static saet_tensor over_row_norms(saet_ctx *c, saet_tensor t, saet_tensor x) {
 
 static void normalize_rows_shape(saet_call *call) {
     typed_input(call, 0, SAET_FLOATS, "x");
-    saet_tensor x = widened(call->c, saet_input_tensor(call, 0));
+    saet_tensor x = as_real(call->c, saet_input_tensor(call, 0));
     saet_declare_result(call, narrowed(call, over_row_norms(call->c, x, x)));
 }
 
 /* (g - y <g, y>) / |x| */
 static void normalize_rows_backward(saet_call *call) {
     saet_ctx *c = call->c;
-    saet_tensor y = widened(c, saet_output_tensor(call, 0)),
-                g = widened(c, saet_output_grad_tensor(call, 0));
+    saet_tensor y = as_real(c, saet_output_tensor(call, 0)),
+                g = as_real(c, saet_output_grad_tensor(call, 0));
     saet_tensor across_y = saet_sub(c, g, saet_mul(c, y, sum_along(c, saet_mul(c, g, y), -1)));
     saet_add_grad(
         call, 0,
-        narrowed(call, over_row_norms(c, across_y, widened(c, saet_input_tensor(call, 0)))));
+        narrowed(call, over_row_norms(c, across_y, as_real(c, saet_input_tensor(call, 0)))));
 }
 
 BUILTIN_OP(softmax, TAKES(int), .shape = softmax_shape, .backward = softmax_backward);

@@ -124,5 +124,17 @@ saet_tensor saet_pad_to_shape(saet_ctx *c, saet_tensor t, saet_shape shape, int 
 /* `t` as [rows, last axis]. */
 saet_tensor saet_as_rows(saet_ctx *c, saet_tensor t);
 
+/* Work in several steps widens halves first, so that only its result is rounded or can overflow. */
+static inline saet_tensor as_real(saet_ctx *c, saet_tensor t) {
+    saet_dtype dtype = saet_dtype_of(c, t);
+    return dtype == real_dtype(dtype) ? t : saet_cast(c, t, real_dtype(dtype));
+}
+
+/* Back in the dtype of the call's first input. */
+static inline saet_tensor narrowed(saet_call *call, saet_tensor t) {
+    saet_dtype dtype = saet_input(call, 0).dtype;
+    return dtype == saet_dtype_of(call->c, t) ? t : saet_cast(call->c, t, dtype);
+}
+
 SAET_END_DECLS
 #endif

@@ -242,8 +242,10 @@ static void fit_backward(saet_call *call) {
     if (saet_needs_grad(call, TARGET))
         saet_add_grad(call, TARGET, saet_pointwise(c, POINTWISE_SCALED_MUL, pull, g, -factor));
     if (saet_needs_grad(call, BIAS))
-        saet_add_grad(call, BIAS,
-                      saet_pointwise(c, POINTWISE_SCALED_MUL, saet_sum(c, pull, 0), g, factor));
+        saet_add_grad(
+            call, BIAS,
+            narrowed(call, saet_pointwise(c, POINTWISE_SCALED_MUL, saet_sum(c, as_real(c, pull), 0),
+                                          as_real(c, g), factor)));
     if (is_dense(call)) {
         dense_backward(call, saet_pointwise(c, POINTWISE_SCALED_MUL, pull, g, factor));
         return;
@@ -255,7 +257,8 @@ static void fit_backward(saet_call *call) {
     if (saet_needs_grad(call, WEIGHT))
         add_weight_term(call,
                         saet_pointwise(c, POINTWISE_SCALED_MUL,
-                                       saet_input_tensor(call, CODES_VALUES), g, factor),
+                                       as_real(c, saet_input_tensor(call, CODES_VALUES)),
+                                       as_real(c, g), factor),
                         saved_or(call, FIT_PULLS, residual),
                         saved_or(call, FIT_PULL_ROWS, saet_input_tensor(call, CODES_ROWS)));
 }

@@ -51,13 +51,15 @@ static void sum_backward(saet_call *call) {
  */
 static void row_norms_backward(saet_call *call) {
     saet_ctx *c = call->c;
-    saet_tensor scales = saet_pointwise(c, POINTWISE_DIV_OR_ZERO, saet_output_grad_tensor(call, 0),
-                                        saet_output_tensor(call, 0), 0);
+    saet_tensor scales =
+        saet_pointwise(c, POINTWISE_DIV_OR_ZERO, as_real(c, saet_output_grad_tensor(call, 0)),
+                       as_real(c, saet_output_tensor(call, 0)), 0);
     if (saet_input(call, 0).shape.rank == 2)
         saet_add_grad_scaled_self(call, 0, scales);
     else
         saet_add_grad(call, 0,
-                      saet_mul(c, saet_input_tensor(call, 0), saet_unsqueeze(c, scales, -1)));
+                      narrowed(call, saet_mul(c, as_real(c, saet_input_tensor(call, 0)),
+                                              saet_unsqueeze(c, scales, -1))));
 }
 
 static void mse_backward(saet_call *call) {

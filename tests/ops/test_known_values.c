@@ -170,6 +170,28 @@ DEVICE_TEST(a_zero_row_stays_zero_and_has_a_finite_gradient) {
     ASSERT_GRAD(w, 1e-7, 0, 0, 0.6, 0.8);
 }
 
+DEVICE_LOOP_TEST(an_f16_norms_gradient_fits_though_its_scale_would_not, 2) {
+    saet_shape shape = _i ? SAET_SHAPE(1, 3) : SAET_SHAPE(3);
+    saet_tensor x = PARAM(VALUES(SAET_F16, shape, 0x3p-10, 0x4p-10, 0));
+    saet_backward(c, saet_scale(c, total(saet_row_norms(c, x)), 1000));
+    ASSERT_GRAD(x, 0, 600, 800, 0);
+}
+
+/* In f16 the residuals' sum would overflow, and the code times 2 / rows would vanish. */
+DEVICE_TEST(an_f16_fits_gradients_fit_though_their_parts_would_not) {
+    enum { ROWS = 4096 };
+    saet_shape column = SAET_SHAPE(ROWS, 1);
+    saet_tensor weight = PARAM(VALUES(SAET_F16, SAET_SHAPE(1, 1), 0)),
+                bias = PARAM(VECTOR(SAET_F16, 0));
+    saet_codes codes = saet_codes_from_ids(c, saet_zeros(c, column, SAET_I32, dev),
+                                           saet_full(c, 0x1p-15, column, SAET_F16, dev), 1);
+    saet_backward(
+        c, saet_sparse_linear_mse(c, codes, weight, bias, saet_full(c, 32, column, SAET_F16, dev))
+               .mse);
+    ASSERT_GRAD(bias, 0, -64);
+    ASSERT_GRAD(weight, 0, -0x1p-9);
+}
+
 DEVICE_TEST(the_maximum_gives_its_gradient_to_the_first_of_equals) {
     saet_tensor x = PARAM(FLOATS(1, 7, 7, 2));
     saet_backward(c, saet_max(c, x, 0));
