@@ -40,7 +40,8 @@ static int run(saet_ctx *c, int argc, char **argv) {
         else if (argv[i][0] == '-')
             saet_fail(c, SAET_ERROR_ARGUMENT, "unknown option %s: see --help", argv[i]);
         else if (flags_of_op(argv[i]) < 0)
-            saet_fail(c, SAET_ERROR_ARGUMENT, "no built-in op is named '%s'", argv[i]);
+            saet_fail(c, SAET_ERROR_ARGUMENT,
+                      "no built-in op is named '%s': with no names, all are listed", argv[i]);
         else
             argv[named++] = argv[i];
     }

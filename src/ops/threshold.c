@@ -103,7 +103,7 @@ static void threshold_forward(saet_call *call) {
                .shape = threshold_shape, .backward = saet_select_backward,                         \
                SHARED_FORWARD(SAET_FLOATS, threshold_forward))
 THRESHOLD_OP(linear_threshold);
-THRESHOLD_OP(compress);
+THRESHOLD_OP(codes_compress);
 
 saet_codes saet_linear_threshold(saet_ctx *c, saet_tensor x, saet_tensor weight,
                                  saet_tensor threshold, const saet_encoder_options *options) {
@@ -125,8 +125,8 @@ static saet_codes compress_sparse(saet_ctx *c, const codes_parts *codes) {
 saet_codes saet_codes_compress(saet_ctx *c, saet_codes codes) {
     codes_parts parts = saet_open_codes(c, codes);
     if (!saet_is_none(parts.parts[CODES_IDS])) return compress_sparse(c, &parts);
-    return saet_apply_encoder(c, &compress_op, parts.parts[CODES_VALUES], SAET_NONE, SAET_NONE, -1,
-                              SAET_ENCODER(.always_sparse = true));
+    return saet_apply_encoder(c, &codes_compress_op, parts.parts[CODES_VALUES], SAET_NONE,
+                              SAET_NONE, -1, SAET_ENCODER(.always_sparse = true));
 }
 
 #else
