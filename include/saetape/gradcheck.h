@@ -28,9 +28,9 @@ typedef struct {
     int64_t skipped; /* probes that crossed a kink or changed a selection */
 } saet_gradcheck_result;
 
-/* Checks `function` on f64 copies of the float inputs, on their device. A wrong gradient, or an
-   input with over half of its probes skipped, records SAET_ERROR_GRADIENT. `options` may be NULL.
- */
+/* Checks `function` on f64 copies of the float inputs, on their device. A wrong gradient, an
+   input with over half of its probes skipped, or slopes that are all lost in noise, record
+   SAET_ERROR_GRADIENT. `options` may be NULL. */
 SAET_API saet_gradcheck_result saet_gradcheck(saet_ctx *c, saet_function function, void *user,
                                               const saet_tensor *inputs, int input_count,
                                               const saet_gradcheck_options *options);

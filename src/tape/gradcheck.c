@@ -8,7 +8,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { MAX_INPUTS = 64 };
+/* A clear slope is so many times its noise that an error of 1% shows. */
+enum { MAX_INPUTS = 64, CLEAR_ABOVE_NOISE = 200 };
 
 typedef struct {
     saet_ctx *c;
@@ -20,6 +21,7 @@ typedef struct {
     bool varies[MAX_INPUTS];
     saet_tensor cotangents[SAET_MAX_OUTPUTS]; /* on the host; null for an output that is no float */
     saet_tensor baseline[SAET_MAX_OUTPUTS]; /* the outputs at the inputs themselves, on the host */
+    bool met_faint_slope, met_clear_slope;  /* beside the differences' noise; zeros are neither */
     saet_gradcheck_result result;
 } check;
 
@@ -182,8 +184,12 @@ static void check_input(check *k, int input) {
         double taped = ((const double *)gradient.data)[index];
         /* A slope near the differences' own noise is judged against that noise. */
         double noise = 8 * d.rounding + k->options.step * k->options.step;
-        double error = fabs(taped - d.slope) /
-                       fmax(fmax(fabs(taped), fabs(d.slope)), noise / k->options.tolerance);
+        double size = fmax(fabs(taped), fabs(d.slope));
+        double error = fabs(taped - d.slope) / fmax(size, noise / k->options.tolerance);
+        if (size > CLEAR_ABOVE_NOISE * noise)
+            k->met_clear_slope = true;
+        else if (size > 0)
+            k->met_faint_slope = true;
         k->result.checked++;
         if (!(error <= k->result.worst_error)) k->result.worst_error = error;
         if (!(error <= k->options.tolerance))
@@ -197,7 +203,8 @@ static void check_input(check *k, int input) {
     if (2 * skipped > probes)
         saet_fail(c, SAET_ERROR_GRADIENT,
                   "gradcheck: input %d: %" PRId64 " of %" PRId64
-                  " probes met a kink, a NaN or a change of selection, so too little was checked",
+                  " probes met a kink, a NaN, a change of selection or a bend that needs a smaller "
+                  "step, so too little was checked",
                   input, skipped, probes);
 }
 
@@ -252,6 +259,10 @@ saet_gradcheck_result saet_gradcheck(saet_ctx *c, saet_function function, void *
         if (k.varies[i]) check_input(&k, i);
     if (k.result.checked == 0)
         saet_fail(c, SAET_ERROR_GRADIENT, "gradcheck: there is no float input element to check");
+    if (k.met_faint_slope && !k.met_clear_slope)
+        saet_fail(c, SAET_ERROR_GRADIENT,
+                  "gradcheck: every slope is lost in the differences' noise, so too little was "
+                  "checked: bring the outputs and their slopes nearer to 1");
     saet_scope_end(c, scope);
     tp->constant_before = constant_before;
     tp->no_grad_depth = no_grad_depth;

@@ -123,6 +123,30 @@ DEVICE_TEST(what_cannot_be_checked_fails) {
     ck_assert(check_one(relu, FLOATS(1)).ok);
 }
 
+static void scaled_and_shifted(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
+    const double *by = user;
+    out[0] = saet_add(own, saet_scale(own, in[0], by[0]), saet_constant(own, in[0], by[1]));
+}
+
+static void logarithm(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
+    (void)user;
+    out[0] = saet_log(own, in[0]);
+}
+
+DEVICE_TEST(slopes_that_the_step_cannot_resolve_do_not_pass) {
+    saet_tensor x = FLOATS(1e-3, 2e-3, 5e-4);
+    saet_gradcheck(c, scaled_and_shifted, (double[]){1e-12, 0}, &x, 1, NULL);
+    ASSERT_ERROR(SAET_ERROR_GRADIENT, "lost in the differences' noise");
+    saet_gradcheck(c, scaled_and_shifted, (double[]){1, 1e9}, &x, 1, NULL);
+    ASSERT_ERROR(SAET_ERROR_GRADIENT, "lost in the differences' noise");
+    ck_assert(saet_gradcheck(c, scaled_and_shifted, (double[]){1e-4, 0}, &x, 1, NULL).ok);
+    ck_assert(check_one(relu, FLOATS(-1, -2)).ok);
+
+    check_one(logarithm, x);
+    ASSERT_ERROR(SAET_ERROR_GRADIENT, "needs a smaller step");
+    ck_assert(saet_gradcheck(c, logarithm, NULL, &x, 1, SAET_GRADCHECK(.step = 1e-8)).ok);
+}
+
 static void times_captured(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
     const saet_tensor *captured = user;
     out[0] = saet_mul(own, saet_mul(own, in[0], captured[0]), captured[1]);
