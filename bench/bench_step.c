@@ -7,6 +7,7 @@
 #include "saetape/tape.h"
 #include "saetape/trainer.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <math.h>
@@ -34,7 +35,7 @@ static const char usage[] =
     "  --precision P     f32 or bf16 (default: the faster)\n"
     "  --dead SHARE      of the latents, held dead so that AuxK runs (default: 0)\n"
     "  --arch NAME       (default: topk)\n"
-    "  --set NAME=VALUE  a setting of the architecture, in place of k\n"
+    "  --set NAME=VALUE  a setting of the architecture, in place of k: l1 for gated and relu\n"
     "  --latents N       in place of the shape's\n"
     "  --warmup STEPS    of training before the timing (default: 100, or 3 on the CPU)\n"
     "  --until-l0 L0     end the warm-up once L0 is below this, checked every 100 (or 3) steps\n"
@@ -62,6 +63,12 @@ static double number(const char *text) {
     if (end == text || *end || !(value >= 0 && value < 1e15))
         refuse("not a number of 0 or more: ", text);
     return value;
+}
+
+static int64_t whole_number(const char *text) {
+    double value = number(text);
+    if (value != floor(value)) refuse("not a whole number: ", text);
+    return (int64_t)value;
 }
 
 static shape shape_named(const char *name) {
@@ -95,11 +102,11 @@ static request read_arguments(int argc, char **argv) {
         case 'x': r.dead = number(optarg); break;
         case 'a': r.arch = optarg; break;
         case '=': add_setting(&r, optarg); break;
-        case 'm': r.latents = (int64_t)number(optarg); break;
-        case 'w': r.warmup = (int64_t)number(optarg); break;
+        case 'm': r.latents = whole_number(optarg); break;
+        case 'w': r.warmup = whole_number(optarg); break;
         case 'l': r.until_l0 = number(optarg); break;
-        case 'n': r.steps = (int64_t)number(optarg); break;
-        case 't': r.threads = (int64_t)fmin(number(optarg), 1e6); break;
+        case 'n': r.steps = whole_number(optarg); break;
+        case 't': r.threads = (int64_t)fmin((double)whole_number(optarg), 1e6); break;
         case 'i': r.data = optarg; break;
         case 'o': r.write_data = optarg; break;
         case 'h': exit(fputs(usage, stdout) < 0);
@@ -110,6 +117,8 @@ static request read_arguments(int argc, char **argv) {
     if (!r.shape.name) refuse("--shape is needed", "");
     if (r.precision && strcmp(r.precision, "f32") != 0 && strcmp(r.precision, "bf16") != 0)
         refuse("unknown precision ", r.precision);
+    if (!r.settings[0].name && (strcmp(r.arch, "gated") == 0 || strcmp(r.arch, "relu") == 0))
+        refuse("--set l1=VALUE is needed for ", r.arch);
     if (!r.settings[0].name) r.settings[0] = (saet_setting){"k", (double)r.shape.k};
     if (r.latents == 0) r.latents = r.shape.latents;
     return r;
@@ -239,7 +248,8 @@ static void run(saet_ctx *c, const request *r, saet_array rows) {
            rounds[ROUNDS / 2], saet_device_counter(c, rows.device, SAET_MEMORY_PEAK), metrics.fvu,
            metrics.l0, warmed);
     print_stages(&b, per_round);
-    puts("}}");
+    if (puts("}}") < 0 || fflush(stdout) != 0)
+        saet_fail(c, SAET_ERROR_IO, "cannot write to stdout: %s", strerror(errno));
 }
 
 int main(int argc, char **argv) {

@@ -57,7 +57,7 @@ def _bars(times: dict[str, float], y: int) -> Iterator[str]:
     for trainer, ms in sorted(times.items(), key=lambda item: item[1]):
         y += LINE
         length = LONGEST_BAR * ms / max(times.values())
-        label = f"{ms:.2f}" if ms < 20 else f"{ms:,.0f}"
+        label = f"{ms:,.0f}" if ms >= 100 else f"{round(ms, 2 if ms < 10 else 1):g}"
         if trainer != OURS and OURS in times:
             label += f" ({ms / times[OURS]:.1f} times)"
         box = f'x="{BAR_LEFT}" y="{y - 13}" width="{length:.1f}" height="16"'

@@ -4,6 +4,7 @@ Prints a JSON line for each case, and stops at the first that fails, since a fai
 can spoil the process.
 """
 
+import ctypes
 import gc
 import importlib
 import importlib.metadata
@@ -16,6 +17,7 @@ import time
 import traceback
 from dataclasses import asdict
 from pathlib import Path
+from statistics import median
 from types import ModuleType
 
 import numpy as np
@@ -23,6 +25,8 @@ import torch
 from torch import Tensor
 
 from peers.cases import PEER_MODULES, TIMED_STEPS, WARMUP_STEPS, Case, Failure, Measurement
+
+ROUNDS = 5  # whose median counts, as in bench_step
 
 
 def _resident_bytes(field: str) -> int:
@@ -69,6 +73,7 @@ def measure(peer: ModuleType, case: Case) -> Measurement:
     peer.load(case.device)
     gc.collect()
     torch.cuda.empty_cache()
+    ctypes.CDLL(None).malloc_trim(0)  # or what an earlier case freed would be reused unseen
     batches = load_batches(case)
     # Chosen latents stay dead whether they fire or not, so that every step does the same work.
     dead = (torch.randperm(case.shape.latents) < case.dead_latents).to(case.device)
@@ -79,16 +84,18 @@ def measure(peer: ModuleType, case: Case) -> Measurement:
     for index in range(warmup):
         step(batches[index % len(batches)])
     _reset_peak(case.device)  # compiling and tuning take memory that training does not
-    started = seconds_when_idle(case.device)
-    for index in range(warmup, warmup + timed):
-        rows = batches[index % len(batches)]
-        reconstruction = step(rows)
-    seconds = seconds_when_idle(case.device) - started
-    peak_bytes = _peak_bytes(case.device) - bytes_before
+    per_round, seconds = timed // ROUNDS, []
+    for first in range(warmup, warmup + timed, per_round):
+        started = seconds_when_idle(case.device)
+        for index in range(first, first + per_round):
+            rows = batches[index % len(batches)]
+            reconstruction = step(rows)
+        seconds.append(seconds_when_idle(case.device) - started)
+    peak_bytes = max(0, _peak_bytes(case.device) - bytes_before)
 
     fvu = float((rows - reconstruction).square().sum() / (rows - rows.mean(0)).square().sum())
     return Measurement(
-        ms_per_step=1000 * seconds / timed,
+        ms_per_step=1000 * median(seconds) / per_round,
         peak_bytes=peak_bytes,
         fvu=fvu if math.isfinite(fvu) else None,
         environment=_environment(peer, case.device),

@@ -12,7 +12,7 @@ from typing import IO
 from peers.processes import child_environment, exit_failure
 from whole_runs.comparison import Comparison
 from whole_runs.programs import BenchmarkError, flags
-from whole_runs.workbench import Workbench
+from whole_runs.workbench import BUFFER, Workbench
 
 TOOL = Path(__file__).resolve().parents[2] / "tools" / "activations.py"
 HOOK = "blocks.8.hook_resid_post"
@@ -76,7 +76,8 @@ def _producing(
 
 
 def pipe(bench: Workbench) -> Iterator[Comparison]:
-    steps, timeout = max(bench.steps // 8, 2 * BATCHES_IN_A_FILE), bench.options.timeout
+    # The buffer drains at the trainer's own speed, which must fall in the tenth that is left out.
+    steps, timeout = max(bench.steps // 8, 12 * BUFFER[bench.device]), bench.options.timeout
     rows = steps * bench.shape.batch
     command = _producer_command(bench, rows)
     with _producing(command, subprocess.DEVNULL, timeout) as (_, finish):

@@ -77,6 +77,23 @@ def test_relu_is_timed_with_dense_codes_and_with_sparse_ones(tmp_path):
     assert 0 < sparse.l0 < 100 < dense.l0
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--arch gated", "--set l1=VALUE is needed"),
+        ("--latents 0.5", "not a whole number"),
+        ("--steps 1.5", "not a whole number"),
+        ("", "cannot write to stdout"),
+    ],
+)
+def test_bench_step_names_what_it_cannot_do(arguments, cause):
+    command = [BUILD / "bench_step", "--shape=tiny", "--device=cpu", *arguments.split()]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode > 0
+    assert cause in done.stderr
+
+
 def result(trainer, ms, l0=None, **changes):
     return Result(trainer, replace(TINY, **changes), Measurement(ms, 0, 0.5, l0=l0))
 
@@ -102,7 +119,7 @@ def test_the_chart_draws_topk_times_in_proportion():
     svg = ElementTree.fromstring(chart.draw(chart.from_json(report.to_json(results))))
     ours, peer = (float(bar.get("width")) for bar in svg.findall("{*}rect"))
     assert peer == 4 * ours
-    assert "8.00 (4.0 times)" in svg.itertext()
+    assert "8 (4.0 times)" in svg.itertext()
 
 
 def test_the_chart_in_the_docs_shows_the_table_beside_it():
