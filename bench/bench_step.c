@@ -86,6 +86,12 @@ static void add_setting(request *r, char *text) {
     *next = (saet_setting){text, number(equals + 1)};
 }
 
+static void set_shapes_k(request *r) {
+    if (r->arch && (strcmp(r->arch, "gated") == 0 || strcmp(r->arch, "relu") == 0))
+        refuse("--set l1=VALUE is needed for ", r->arch);
+    r->settings[0] = (saet_setting){"k", (double)r->shape.k};
+}
+
 static request read_arguments(int argc, char **argv) {
     static const struct option options[] = {
         {"shape", 1, NULL, 's'},    {"device", 1, NULL, 'd'}, {"precision", 1, NULL, 'p'},
@@ -117,9 +123,7 @@ static request read_arguments(int argc, char **argv) {
     if (!r.shape.name) refuse("--shape is needed", "");
     if (r.precision && strcmp(r.precision, "f32") != 0 && strcmp(r.precision, "bf16") != 0)
         refuse("unknown precision ", r.precision);
-    if (!r.settings[0].name && (strcmp(r.arch, "gated") == 0 || strcmp(r.arch, "relu") == 0))
-        refuse("--set l1=VALUE is needed for ", r.arch);
-    if (!r.settings[0].name) r.settings[0] = (saet_setting){"k", (double)r.shape.k};
+    if (!r.settings[0].name) set_shapes_k(&r);
     if (r.latents == 0) r.latents = r.shape.latents;
     return r;
 }
