@@ -122,7 +122,7 @@ saet_tensor saet_sum_to_shape(saet_ctx *c, saet_tensor t, saet_shape shape) {
     saet_shape wide = saet_shape_of(c, t);
     if (saet_same_shape(wide, shape)) return t;
     saet_dtype dtype = saet_dtype_of(c, t);
-    t = saet_cast(c, t, real_dtype(dtype)); /* halves are rounded once, at the end */
+    t = as_real(c, t);
     for (int axis = 0, summed = 0; axis < wide.rank; axis++) {
         int own = axis - (wide.rank - shape.rank);
         if (wide.dims[axis] != (own < 0 ? 1 : shape.dims[own])) t = saet_sum(c, t, axis - summed++);
