@@ -27,8 +27,7 @@ file_format saet_format_of_store(saet_ctx *c, const store *file) {
     return saet_format_of(prefix);
 }
 
-bool saet_catalog_read(saet_ctx *c, catalog *cat, store *file) {
-    *cat = (catalog){.file = file};
+static bool read_entries(saet_ctx *c, catalog *cat, store *file) {
     switch (saet_format_of_store(c, file)) {
     case FORMAT_NPY: return saet_npy_read(c, cat);
     case FORMAT_NPZ: return saet_npz_read(c, cat);
@@ -37,7 +36,22 @@ bool saet_catalog_read(saet_ctx *c, catalog *cat, store *file) {
     }
 }
 
+static int compare_names(const void *left, const void *right) {
+    return strcmp((*(const entry *const *)left)->name, (*(const entry *const *)right)->name);
+}
+
+bool saet_catalog_read(saet_ctx *c, catalog *cat, store *file) {
+    *cat = (catalog){.file = file};
+    if (!read_entries(c, cat, file)) return false;
+    cat->by_name = saet_io_zeroed(c, cat->count, sizeof(entry *));
+    if (!cat->by_name) return false;
+    for (int i = 0; i < cat->count; i++) cat->by_name[i] = &cat->entries[i];
+    qsort(cat->by_name, (size_t)cat->count, sizeof(entry *), compare_names);
+    return true;
+}
+
 void saet_catalog_free(catalog *cat) {
+    free(cat->by_name);
     for (int i = 0; i < cat->count; i++) free(cat->entries[i].name);
     free(cat->entries);
     json_decref(cat->metadata);
@@ -46,6 +60,12 @@ void saet_catalog_free(catalog *cat) {
 }
 
 const entry *saet_catalog_find(const catalog *cat, const char *name) {
+    if (cat->by_name) {
+        const entry *wanted = &(entry){.name = (char *)name};
+        const entry **found =
+            bsearch(&wanted, cat->by_name, (size_t)cat->count, sizeof(entry *), compare_names);
+        return found ? *found : NULL;
+    }
     for (int i = 0; i < cat->count; i++)
         if (strcmp(cat->entries[i].name, name) == 0) return &cat->entries[i];
     return NULL;

@@ -25,7 +25,8 @@ typedef struct {
     store *file; /* borrowed */
     entry *entries;
     int count;
-    json_t *metadata; /* an object of strings, or NULL */
+    const entry **by_name; /* the entries in the order of their names, or NULL */
+    json_t *metadata;      /* an object of strings, or NULL */
     struct zip *zip;
 } catalog;
 

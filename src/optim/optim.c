@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <search.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -21,7 +22,42 @@ struct saet_optim {
     double max_norm;
     member *members;
     int64_t count, capacity;
+    void *places; /* a search tree of each member's `place` */
 };
+
+/* The addresses that a member's parameter takes up. No two members' overlap. */
+typedef struct {
+    uintptr_t start, end;
+    int64_t index;
+} place;
+
+/* An empty parameter has no memory, so the address of its record stands in. */
+static place place_of(const tensor *t, int64_t index) {
+    const saet_array *a = &t->array;
+    if (a->count == 0) return (place){(uintptr_t)t, (uintptr_t)t + 1, index};
+    return (place){(uintptr_t)a->data, (uintptr_t)element_at(a->data, a->dtype, a->count), index};
+}
+
+/* Places that overlap are equal. */
+static int compare_places(const void *left, const void *right) {
+    const place *a = left, *b = right;
+    return (a->start >= b->end) - (b->start >= a->end);
+}
+
+static member *member_overlapping(const saet_optim *o, const tensor *t) {
+    place wanted = place_of(t, 0);
+    place **found = tfind(&wanted, &o->places, compare_places);
+    return found ? &o->members[(*found)->index] : NULL;
+}
+
+static void add_place(saet_ctx *c, saet_optim *o, const tensor *t) {
+    place *added = failed(c) ? NULL : saet_realloc(c, NULL, 1, sizeof *added);
+    if (!added) return;
+    *added = place_of(t, o->count);
+    if (tsearch(added, &o->places, compare_places)) return;
+    saet_fail(c, SAET_ERROR_MEMORY, "optimiser: out of memory for another parameter");
+    free(added);
+}
 
 static void forget_members_steps(saet_ctx *c, const saet_optim *o) {
     saet_forget_steps(c, o->members, (size_t)o->count * sizeof *o->members);
@@ -37,6 +73,7 @@ static void free_optim(saet_ctx *c, void *object) {
         for (int i = 0; i < 2; i++) saet_release(c, m->moments[i]);
     }
     free(o->members);
+    tdestroy(o->places, free);
 }
 
 static const saet_object_type optim_type = {"optimiser", free_optim};
@@ -94,13 +131,11 @@ static void check_param(saet_ctx *c, const saet_optim *o, const tensor *t, bool 
         saet_fail(c, SAET_ERROR_SHAPE, "optimiser: %s is not row-major: use saet_clone", name.text);
     if (unit_rows && t->array.shape.rank < 2)
         saet_fail(c, SAET_ERROR_SHAPE, "optimiser: %s has no rows to keep at unit norm", name.text);
-    for (const member *m = o->members; m < o->members + o->count; m++) {
-        if (m->param == t || saet_arrays_overlap(&m->param->array, &t->array))
-            saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: %s was added already", name.text);
-        if (m->param->array.device != t->array.device)
-            saet_fail(c, SAET_ERROR_DEVICE,
-                      "optimiser: its parameters must share a device: use one optimiser for each");
-    }
+    if (o->count > 0 && o->members[0].param->array.device != t->array.device)
+        saet_fail(c, SAET_ERROR_DEVICE,
+                  "optimiser: its parameters must share a device: use one optimiser for each");
+    if (member_overlapping(o, t))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: %s was added already", name.text);
 }
 
 void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
@@ -124,6 +159,7 @@ void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
         added.moments[i] = saet_tensor_new(c, t->array.shape, t->array.dtype, t->array.device);
         saet_tensor_fill(c, added.moments[i], 0);
     }
+    add_place(c, o, t);
     if (!failed(c)) {
         added.param = saet_retain(t);
         for (int i = 0; i < moments; i++) saet_retain(added.moments[i]);
@@ -167,8 +203,8 @@ saet_tensor saet_optim_param(saet_ctx *c, const saet_optim *o, int index) {
 static member *member_for(saet_ctx *c, const saet_optim *o, saet_tensor param) {
     const tensor *t = saet_object_check(c, &optim_type, o) ? saet_lookup(c, param) : NULL;
     if (!t) return NULL;
-    for (member *m = o->members; m < o->members + o->count; m++)
-        if (m->param == t) return m;
+    member *m = member_overlapping(o, t);
+    if (m && m->param == t) return m;
     saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: %s is not one of its parameters",
               saet_array_text(&t->array).text);
     return NULL;
@@ -209,8 +245,8 @@ void saet_optim_set_param_steps(saet_ctx *c, saet_optim *o, saet_tensor param, i
 saet_tensor saet_optim_moment(saet_ctx *c, const saet_optim *o, saet_tensor param, int which) {
     const tensor *t = saet_object_check(c, &optim_type, o) ? saet_lookup(c, param) : NULL;
     if (!t) return SAET_NONE;
-    for (const member *m = o->members; m < o->members + o->count; m++)
-        if (m->param == t && (which == 0 || which == 1)) return handle_of(m->moments[which]);
+    const member *m = member_overlapping(o, t);
+    if (m && m->param == t && (which == 0 || which == 1)) return handle_of(m->moments[which]);
     saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: it has no moment %d for %s", which,
               saet_array_text(&t->array).text);
     return SAET_NONE;

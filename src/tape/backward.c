@@ -125,17 +125,6 @@ static void walk_tape(saet_ctx *c, uint64_t pass) {
     }
 }
 
-/* A pass that failed half way would leave gradients that look whole, so it leaves none. */
-static void finish_pass(saet_ctx *c, uint64_t pass) {
-    for (uint32_t slot = 0; slot < c->tensors.count; slot++) {
-        tensor *t = c->tensors.slots[slot];
-        if (t->gradient && t->gradient->buffer && saet_requires_grad(c, t))
-            saet_dense_gradient(c, t);
-    }
-    for (uint32_t slot = 0; slot < c->tensors.count && failed(c); slot++)
-        if (c->tensors.slots[slot]->reached_in == pass) saet_drop_terms(c, c->tensors.slots[slot]);
-}
-
 static void check_cotangent(saet_ctx *c, const tensor *output, const tensor *cotangent) {
     const saet_array *wanted = &output->array, *given = &cotangent->array;
     if (!saet_same_shape(wanted->shape, given->shape) || wanted->dtype != given->dtype)
@@ -184,7 +173,9 @@ void saet_backward_from(saet_ctx *c, const saet_tensor *outputs, const saet_tens
     }
     saet_scope_end(c, scope);
     walk_tape(c, pass);
-    finish_pass(c, pass);
+    saet_fill_gradient_buffers(c);
+    /* A pass that failed half way would leave gradients that look whole, so it leaves none. */
+    if (failed(c)) saet_drop_gradients_since(c, pass);
 }
 
 void saet_backward(saet_ctx *c, saet_tensor loss) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* Dense terms are as large as their tensor, so few may wait. */
-enum { MAX_DENSE_TERMS = 4, TERM_PARTS = 4 };
+enum { MAX_DENSE_TERMS = 4 };
 
 static tensor *part(const term *t, int index) {
     return (tensor *[TERM_PARTS]){t->source, t->coefs, t->ids, t->rows}[index];
@@ -19,24 +19,51 @@ static gradient *gradient_of(saet_ctx *c, tensor *t) {
     if (t->gradient) return t->gradient;
     gradient *g = t->gradient = saet_realloc(c, NULL, 1, sizeof *g);
     if (!g) return NULL;
-    *g = (gradient){.owner = t, .next = c->tape->gradients};
+    /* The terms and readers are many, and each is set when it comes into use. */
+    g->owner = t;
+    g->buffer = NULL;
+    g->count = 0;
+    g->previous = NULL;
+    g->next = c->tape->gradients;
     if (g->next) g->next->previous = g;
     return c->tape->gradients = g;
 }
 
+/* What has been summed into the user's buffer is the gradient itself, and follows their writes. */
+static bool is_in_buffer(const gradient *g, const term *t) {
+    return is_dense(t) && t->source == g->buffer;
+}
+
+static void start_reading(term_reader *r, gradient *g, storage *s) {
+    *r = (term_reader){.gradient = g, .next = s->readers};
+    if (r->next) r->next->previous = r;
+    s->readers = r;
+}
+
+static void stop_reading(const term_reader *r, storage *s) {
+    *(r->previous ? &r->previous->next : &s->readers) = r->next;
+    if (r->next) r->next->previous = r->previous;
+}
+
 static void append(gradient *g, term t) {
-    for (int i = 0; i < TERM_PARTS; i++)
-        if (part(&t, i)) saet_retain(part(&t, i))->storage->term_readers++;
+    for (int i = 0; i < TERM_PARTS; i++) {
+        tensor *read = saet_retain(part(&t, i));
+        term_reader *r = &g->readers[g->count][i];
+        r->gradient = NULL;
+        if (read && !is_in_buffer(g, &t)) start_reading(r, g, read->storage);
+    }
     g->terms[g->count++] = t;
 }
 
 void saet_drop_terms(saet_ctx *c, tensor *t) {
     while (term_count(t) > 0) {
-        term dropped = t->gradient->terms[--t->gradient->count];
+        gradient *g = t->gradient;
+        term dropped = g->terms[--g->count];
         for (int i = 0; i < TERM_PARTS; i++) {
-            if (part(&dropped, i)) part(&dropped, i)->storage->term_readers--;
-            saet_release(c, part(&dropped, i));
+            const term_reader *r = &g->readers[g->count][i];
+            if (r->gradient) stop_reading(r, part(&dropped, i)->storage);
         }
+        for (int i = 0; i < TERM_PARTS; i++) saet_release(c, part(&dropped, i));
     }
 }
 
@@ -88,11 +115,6 @@ static void fold(saet_ctx *c, gradient *g, tensor *into) {
     saet_scope_end(c, scope);
 }
 
-/* What has been summed into the user's buffer is the gradient itself, and follows their writes. */
-static bool is_in_buffer(const gradient *g, const term *t) {
-    return is_dense(t) && t->source == g->buffer;
-}
-
 static bool would_overwrite_a_term(const gradient *g) {
     for (const term *t = g->terms; t < g->terms + g->count; t++)
         for (int i = 0; i < TERM_PARTS && !is_in_buffer(g, t); i++)
@@ -118,47 +140,72 @@ void saet_add_term(saet_ctx *c, tensor *t, term added) {
     if (!failed(c)) append(g, added);
 }
 
-static bool reads(const gradient *g, const storage *s) {
-    for (const term *t = g->terms; t < g->terms + g->count; t++)
-        for (int i = 0; i < TERM_PARTS && !is_in_buffer(g, t); i++)
-            if (part(t, i) && part(t, i)->storage == s) return true;
-    return false;
+/* Sums the terms into new memory, so that the gradient reads nothing of what it read before. */
+static void fold_apart(saet_ctx *c, gradient *g) {
+    const saet_array *like = &g->owner->array;
+    saet_scope scope = saet_scope_begin(c);
+    tensor *sum = saet_tensor_new(c, like->shape, like->dtype, like->device);
+    if (sum) fold(c, g, sum);
+    saet_scope_end(c, scope);
 }
 
-/* Folding can free tensors and their gradients, so the list is walked with each owner held. */
-static void fold_where(saet_ctx *c, bool (*chosen)(const gradient *g, const storage *s),
-                       const storage *s, const tensor *spared) {
+/* A folded gradient leaves the list, and may take others with it, so each search starts anew. */
+void saet_fold_readers_of(saet_ctx *c, const storage *s, const tensor *spared) {
+    while (!failed(c)) {
+        const term_reader *r = s->readers;
+        while (r && r->gradient->owner == spared) r = r->next;
+        if (!r) return;
+        tensor *owner = saet_retain(r->gradient->owner);
+        fold_apart(c, owner->gradient);
+        saet_release(c, owner);
+    }
+}
+
+/* A visit can free tensors and their gradients, so the list is walked with each owner held. */
+static void visit_gradients(saet_ctx *c, void (*visit)(saet_ctx *c, gradient *g, uint64_t pass),
+                            uint64_t pass) {
     tensor *owner = c->tape->gradients ? saet_retain(c->tape->gradients->owner) : NULL;
     while (owner) {
-        gradient *g = owner->gradient;
-        if (owner != spared && chosen(g, s)) fold(c, g, NULL);
-        tensor *next = g->next ? saet_retain(g->next->owner) : NULL;
+        const gradient *after = owner->gradient->next;
+        tensor *next = after ? saet_retain(after->owner) : NULL;
+        visit(c, owner->gradient, pass);
         saet_release(c, owner);
         owner = next;
     }
 }
 
-void saet_fold_readers_of(saet_ctx *c, const storage *s, const tensor *spared) {
-    if (s->term_readers > 0) fold_where(c, reads, s, spared);
-}
-
-static bool leans_on_others(const gradient *g, const storage *unused) {
-    (void)unused;
+static bool leans_on_others(const gradient *g) {
     if (!is_folded(g)) return g->count > 0;
     return g->terms[0].source->storage->outside_access && g->terms[0].source != g->buffer;
 }
 
-void saet_fold_all_gradients(saet_ctx *c) {
-    fold_where(c, leans_on_others, NULL, NULL);
+static void fold_or_free(saet_ctx *c, gradient *g, uint64_t unused) {
+    (void)unused;
+    if (leans_on_others(g))
+        fold(c, g, NULL);
+    else if (g->count == 0 && !g->buffer)
+        saet_free_gradient(c, g->owner);
 }
 
-void saet_drop_all_gradients(saet_ctx *c) {
-    for (uint32_t slot = 0; slot < c->tensors.count; slot++) {
-        tensor *t = c->tensors.slots[slot];
-        if (term_count(t) == 0) continue;
-        saet_drop_terms(c, saet_retain(t));
-        saet_release(c, t);
-    }
+void saet_fold_all_gradients(saet_ctx *c) {
+    visit_gradients(c, fold_or_free, 0);
+}
+
+static void fill_buffer(saet_ctx *c, gradient *g, uint64_t unused) {
+    (void)unused;
+    if (g->buffer && saet_requires_grad(c, g->owner)) saet_dense_gradient(c, g->owner);
+}
+
+void saet_fill_gradient_buffers(saet_ctx *c) {
+    visit_gradients(c, fill_buffer, 0);
+}
+
+static void drop_if_reached(saet_ctx *c, gradient *g, uint64_t pass) {
+    if (g->owner->reached_in >= pass) saet_drop_terms(c, g->owner);
+}
+
+void saet_drop_gradients_since(saet_ctx *c, uint64_t pass) {
+    visit_gradients(c, drop_if_reached, pass);
 }
 
 static tensor *look_up_param(saet_ctx *c, saet_tensor handle) {

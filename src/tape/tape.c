@@ -104,7 +104,7 @@ void saet_tape_reset(saet_ctx *c) {
         drop_destinations(c);
         saet_fold_all_gradients(c);
         /* They belong to the step that failed, and may still read memory that is about to go. */
-        if (failed(c)) saet_drop_all_gradients(c);
+        if (failed(c)) saet_drop_gradients_since(c, 0);
     }
     saet_scope_end(c, (saet_scope){0});
     for (device **d = c->devices; d < c->devices + MAX_DEVICES; d++)

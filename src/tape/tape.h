@@ -37,12 +37,21 @@ struct saet_call {
     operand *inputs;
 };
 
+enum { TERM_PARTS = 4 }; /* the tensors that a term can read */
+
+/* An entry in a storage's list of the terms that read it. */
+typedef struct term_reader {
+    struct gradient *gradient; /* NULL while the entry is in no list */
+    struct term_reader *previous, *next;
+} term_reader;
+
 /* A tensor's gradient: the sum of its terms. */
 typedef struct gradient {
     tensor *owner;
     tensor *buffer; /* where the user wants it */
     int count;
     term terms[MAX_TERMS];
+    term_reader readers[MAX_TERMS][TERM_PARTS];
     struct gradient *previous, *next;
 } gradient;
 
@@ -94,9 +103,13 @@ void saet_drop_terms(saet_ctx *c, tensor *t);
 tensor *saet_dense_gradient(saet_ctx *c, tensor *t);
 /* Folds every gradient that has yet to read `s`, which is about to change, except `spared`'s. */
 void saet_fold_readers_of(saet_ctx *c, const storage *s, const tensor *spared);
-/* Folds every gradient, so that none depends on anything else. */
+/* Folds every gradient, so that none depends on anything else, and frees the empty ones. */
 void saet_fold_all_gradients(saet_ctx *c);
-void saet_drop_all_gradients(saet_ctx *c);
+/* Leaves the gradient in its buffer, for every parameter that has one. */
+void saet_fill_gradient_buffers(saet_ctx *c);
+/* Drops the terms of every tensor that the backward pass of that number, or a later one, reached.
+ */
+void saet_drop_gradients_since(saet_ctx *c, uint64_t pass);
 void saet_free_gradient(saet_ctx *c, tensor *t);
 
 /* Times what lies between the two, if the profile is on. `name` must outlive the context. */

@@ -31,6 +31,11 @@ typedef struct {
     uint64_t clock;           /* gives generations and scope marks */
 } tensor_table;
 
+typedef struct {
+    void *live;             /* a search tree of their addresses */
+    object *newest, *freed; /* the ends of two lists */
+} object_table;
+
 /* The step counts that were raised last, which a fault that comes to light late must lower again.
    A GPU queues about a thousand kernels at most, so the host is never further ahead than this. */
 enum { STEP_LOG_LENGTH = 8192 };
@@ -56,7 +61,7 @@ struct saet_ctx {
     saet_precision precision;
     device *devices[MAX_DEVICES]; /* by tag; NULL until used */
     tensor_table tensors;
-    object *newest_object;
+    object_table objects;
     struct tape *tape;
     const tape_hooks *hooks; /* NULL until the tape is used */
     uint64_t epoch;          /* counts the tape's resets */

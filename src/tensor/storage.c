@@ -67,6 +67,6 @@ void saet_storage_note_transfer(saet_ctx *c, storage *s, device *d) {
 
 void saet_storage_will_write(saet_ctx *c, storage *s) {
     saet_storage_settle(c, s);
-    if (s->term_readers > 0) c->hooks->before_write(c, s);
+    if (s->readers) c->hooks->before_write(c, s);
     s->version++;
 }

@@ -21,9 +21,9 @@ struct storage {
     pool_block *block;            /* NULL for outside memory */
     void (*release)(void *owner); /* outside memory's deleter */
     void *owner;
-    bool outside_access; /* others hold a pointer to it */
-    uint64_t version;    /* counts the writes */
-    int term_readers;    /* gradient terms that have yet to read it */
+    bool outside_access;         /* others hold a pointer to it */
+    uint64_t version;            /* counts the writes */
+    struct term_reader *readers; /* a list of the gradient terms that have yet to read it */
     device *transfer_device;
     void *transfer_event; /* a transfer in flight, to wait for before the host touches it */
     derived bf16_copy, id_sort;

@@ -14,8 +14,9 @@ enum { USUAL_KEEP = 2, USUAL_SECONDS = 600, TRAINING_PER_SAVING = 20 };
 
 static void free_checkpoints(saet_ctx *c, void *object) {
     saet_checkpoints *checkpoints = object;
-    (void)c;
+    saet_file_close(c, checkpoints->resumed_file);
     json_decref(checkpoints->resumed);
+    json_decref(checkpoints->names);
     for (int i = 0; i < checkpoints->item_count; i++) saet_tracked_free(&checkpoints->items[i]);
     free(checkpoints->items);
     free(checkpoints->latest);
@@ -48,6 +49,7 @@ saet_checkpoints *saet_checkpoints_open(saet_ctx *c, const saet_checkpoint_optio
     check_options(c, &known);
     saet_checkpoints *checkpoints = saet_object_new(c, &checkpoints_type, sizeof *checkpoints);
     if (!checkpoints) return NULL;
+    checkpoints->names = json_object();
     checkpoints->options = known;
     checkpoints->options.folder = NULL;
     if (known.keep == 0) checkpoints->options.keep = USUAL_KEEP;
@@ -70,9 +72,7 @@ static void check_all_is_tracked(saet_ctx *c, const saet_checkpoints *checkpoint
     json_t *fields;
     const char *name;
     json_object_foreach(checkpoints->resumed, name, fields) {
-        int i = 0;
-        while (i < checkpoints->item_count && strcmp(checkpoints->items[i].name, name) != 0) i++;
-        if (i == checkpoints->item_count)
+        if (!json_object_get(checkpoints->names, name))
             saet_fail(c, SAET_ERROR_INPUT, "cannot resume: %s has \"%s\", which this run lacks",
                       checkpoints->latest, name);
     }
@@ -114,6 +114,8 @@ int64_t saet_checkpoints_start(saet_ctx *c, saet_checkpoints *checkpoints) {
     if (!saet_ok(c)) return 0;
     json_decref(checkpoints->resumed);
     checkpoints->resumed = NULL;
+    saet_file_close(c, checkpoints->resumed_file);
+    checkpoints->resumed_file = NULL;
     checkpoints->started = true;
     checkpoints->latest_seconds = saet_sae_seconds();
     return checkpoints->latest_step;

@@ -30,11 +30,13 @@ struct saet_checkpoints {
     checkpoint_folder folder;
     tracked *items;
     int item_count;
-    double bytes; /* of one checkpoint */
+    json_t *names; /* an object with a key for each item */
+    double bytes;  /* of one checkpoint */
     bool started;
 
-    json_t *resumed; /* until the start: the fields of each object, by name; or NULL */
-    char *latest;    /* the path of the last one saved or resumed */
+    json_t *resumed;         /* until the start: the fields of each object, by name; or NULL */
+    saet_file *resumed_file; /* open for as long as that */
+    char *latest;            /* the path of the last one saved or resumed */
     int64_t latest_step;
     double latest_seconds, seconds_to_save;
 

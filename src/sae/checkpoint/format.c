@@ -56,9 +56,7 @@ void saet_checkpoint_write(saet_ctx *c, const saet_checkpoints *checkpoints, con
 }
 
 /* The fields of each object. Damage is SAET_ERROR_INPUT. */
-static json_t *read_objects(saet_ctx *c, const char *path, int64_t step, bool verify) {
-    saet_file *file = saet_file_open(c, path);
-    if (verify) saet_file_verify(c, file);
+static json_t *read_objects(saet_ctx *c, const saet_file *file, const char *path, int64_t step) {
     const char *version = saet_file_metadata(c, file, "checkpoint_version");
     const char *steps = saet_file_metadata(c, file, "step");
     const char *state = saet_file_metadata(c, file, "state");
@@ -70,7 +68,6 @@ static json_t *read_objects(saet_ctx *c, const char *path, int64_t step, bool ve
                   path, version, saet_version());
     else if (version && steps && state && strcmp(steps, text_of(step).text) == 0)
         objects = saet_json_parse(c, state, strlen(state), path);
-    saet_file_close(c, file);
     if (json_is_object(objects)) return objects;
     saet_fail(c, SAET_ERROR_INPUT, "%s is not the checkpoint that its name says", path);
     json_decref(objects);
@@ -79,11 +76,15 @@ static json_t *read_objects(saet_ctx *c, const char *path, int64_t step, bool ve
 
 static bool open_step(saet_ctx *c, saet_checkpoints *checkpoints, int64_t step, bool verify) {
     char *path = saet_folder_file(c, &checkpoints->folder, step);
-    checkpoints->resumed = path ? read_objects(c, path, step, verify) : NULL;
+    saet_file *file = saet_file_open(c, path);
+    if (verify) saet_file_verify(c, file);
+    checkpoints->resumed = file ? read_objects(c, file, path, step) : NULL;
     if (!checkpoints->resumed) {
+        saet_file_close(c, file);
         free(path);
         return false;
     }
+    checkpoints->resumed_file = file;
     checkpoints->latest = path;
     checkpoints->latest_step = step;
     return true;

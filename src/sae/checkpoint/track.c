@@ -45,9 +45,8 @@ static void check_name(saet_ctx *c, const saet_checkpoints *checkpoints, const c
                   name ? name : "NULL");
         return;
     }
-    for (int i = 0; i < checkpoints->item_count; i++)
-        if (strcmp(checkpoints->items[i].name, name) == 0)
-            saet_fail(c, SAET_ERROR_ARGUMENT, "\"%s\" is tracked already", name);
+    if (json_object_get(checkpoints->names, name))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "\"%s\" is tracked already", name);
     if (checkpoints->resumed && !json_is_object(json_object_get(checkpoints->resumed, name)))
         saet_fail(c, SAET_ERROR_INPUT, "cannot resume: %s has no \"%s\"", checkpoints->latest,
                   name);
@@ -69,9 +68,8 @@ static state_pass restoring_pass(saet_ctx *c, saet_checkpoints *checkpoints, con
 static void restore(saet_ctx *c, saet_checkpoints *checkpoints, tracked *item) {
     saet_scope scope = saet_scope_begin(c);
     state_pass pass = restoring_pass(c, checkpoints, item);
-    pass.file = saet_file_open(c, checkpoints->latest);
-    if (pass.file) saet_pass_item(&pass, item);
-    saet_file_close(c, pass.file);
+    pass.file = checkpoints->resumed_file;
+    saet_pass_item(&pass, item);
     saet_scope_end(c, scope);
 }
 
@@ -79,6 +77,7 @@ static bool add_item(saet_ctx *c, saet_checkpoints *checkpoints, tracked *item) 
     state_pass pass = {.kind = MEASURING, .host = c};
     saet_pass_item(&pass, item);
     if (checkpoints->resumed && saet_ok(c)) restore(c, checkpoints, item);
+    saet_json_set(c, checkpoints->names, item->name, json_true());
     if (!saet_ok(c)) return false;
     tracked *items =
         saet_realloc(c, checkpoints->items, (size_t)checkpoints->item_count + 1, sizeof *items);
