@@ -9,8 +9,6 @@
 #include <saetape/checkpoint.h>
 
 void run_train(saet_ctx *c, saet_device device, settings *s);
-/* What run_train does when some option has a list of values. */
-void run_sweep(saet_ctx *c, saet_device device, settings *s);
 
 void run_demo(saet_ctx *c, saet_device device, settings *s);
 /* What run_demo does for --arch curve. */
@@ -22,6 +20,10 @@ void run_report(saet_ctx *c, saet_device device, settings *s);
 
 /* setup.c */
 
+/* Replaces "auto" by what it comes to on the device, and gives that to the context. */
+void settle_precision(saet_ctx *c, saet_device device, settings *s);
+/* --drop-outliers, as the library takes it. */
+double outlier_factor(const settings *s);
 /* The loader for --data. A `scale` of 0 is the loader's choice, and `checkpoints` may be NULL. */
 saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkpoints *checkpoints,
                        saet_loader_options how);

@@ -1,5 +1,7 @@
 #include "course.h"
 
+#include "commands.h"
+#include "earlier_run.h"
 #include "output.h"
 #include "report/hooks.h"
 #include "run_folder.h"
@@ -45,9 +47,13 @@ static void track_lists(saet_ctx *c, const settings *s, saet_checkpoints *checkp
     saet_track_setting(c, checkpoints, "the sweep", length ? text + 1 : NULL);
 }
 
-void open_course(saet_ctx *c, settings *s, course *run) {
+void open_course(saet_ctx *c, saet_device device, settings *s, course *run) {
     catch_stops();
+    inherit_saving(c, s);
     *run = (course){.s = s, .checkpoints = claim_folder(c, s)};
+    s->precision = s->precision_asked;
+    inherit_options(c, s, saet_checkpoints_latest(c, run->checkpoints));
+    settle_precision(c, device, s);
     say_checkpoint_warnings(c, run->checkpoints);
     track_lists(c, s, run->checkpoints);
     track_options(c, s, run->checkpoints);
@@ -62,7 +68,10 @@ void start_course(saet_ctx *c, course *run) {
     if (run->s->resumed && saet_ok(c))
         say("resuming after step %" PRId64 " from %s", run->step,
             saet_checkpoints_latest(c, run->checkpoints));
-    if (saet_alone_begin(c)) begin_report(c, run->s, run->loader);
+    if (saet_alone_begin(c)) {
+        if (!run->s->resumed) remove_earlier_runs(c, run->s);
+        begin_report(c, run->s, run->loader);
+    }
     saet_alone_end(c);
 }
 
@@ -131,6 +140,8 @@ void save_finished_course(saet_ctx *c, course *run) {
 
 void close_course(saet_ctx *c, const course *run) {
     if (saet_wait(c) != SAET_OK) return;
+    if (saet_alone_begin(c)) save_sample_of_pipe(c, run->s, run->loader);
+    saet_alone_end(c);
     const char *checkpoint = saet_checkpoints_latest(c, run->checkpoints);
     if (run->stop) {
         run->s->stopped_by = run->stop;
@@ -139,6 +150,6 @@ void close_course(saet_ctx *c, const course *run) {
         if (run->data_broke) say("saved %s; add --resume to go on", checkpoint);
         saet_fail(c, run->failure, "%s", run->cause);
     } else {
-        check_pipe_length(c, run->s, run->rows);
+        check_pipe_length(c, run->s, run->loader, run->rows);
     }
 }

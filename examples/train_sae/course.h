@@ -19,8 +19,9 @@ typedef struct {
     char cause[1024];
 } course;
 
-/* Claims --out, and refuses to resume with other options. It comes before the data is opened. */
-void open_course(saet_ctx *c, settings *s, course *run);
+/* Claims --out, and takes over the options of the run that it resumes, refusing others. It comes
+ * before the data is opened. */
+void open_course(saet_ctx *c, saet_device device, settings *s, course *run);
 /* Once the loader is set and the trainers are tracked. The last thing that can refuse a run. */
 void start_course(saet_ctx *c, course *run);
 /* Saves a checkpoint if one is due, then counts a step and gives its batch. False at the end. */
@@ -31,5 +32,8 @@ bool was_interrupted(const course *run);
 void save_finished_course(saet_ctx *c, course *run);
 /* Once the models are saved: records any error that has waited, or says how to go on. */
 void close_course(saet_ctx *c, const course *run);
+
+/* What run_train does with its open course when some option has a list of values. */
+void run_sweep(saet_ctx *c, saet_device device, settings *s, course opened);
 
 #endif

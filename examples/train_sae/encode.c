@@ -2,6 +2,7 @@
 #include "architecture.h"
 #include "commands.h"
 #include "csr_file.h"
+#include "inputs.h"
 #include "output.h"
 #include "stops.h"
 
@@ -13,6 +14,7 @@
 #include <sys/stat.h>
 
 static void guard_output(saet_ctx *c, const settings *s) {
+    spare_input_file(c, s, s->out);
     struct stat info;
     if (stat(s->out, &info) != 0) return;
     if (!S_ISREG(info.st_mode))

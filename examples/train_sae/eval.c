@@ -9,7 +9,9 @@ void run_eval(saet_ctx *c, saet_device device, settings *s) {
     saet_loader *loader = open_data_for(c, device, s, sae);
 
     saet_evaluation result = {.size = sizeof result};
-    saet_sae_evaluate(c, sae, SAET_EVALUATE(.loader = loader, .precision = saet_get_precision(c)),
+    saet_sae_evaluate(c, sae,
+                      SAET_EVALUATE(.loader = loader, .precision = saet_get_precision(c),
+                                    .outlier_factor = outlier_factor(s)),
                       &result);
     say_warnings(c, loader);
     print_evaluation(c, &result, s->json);

@@ -9,5 +9,7 @@
 /* Fills in --arch and --skip if they were left out. Returns the model of --init, or NULL: it is
    read this early so that a bad one is refused before any wait for data. */
 saet_sae *settle_architecture(saet_ctx *c, settings *s);
+/* Sets the options that choose this architecture: "topk_skip_transcoder" is --arch topk --skip. */
+void name_in_options(saet_ctx *c, settings *s, const char *name);
 
 #endif

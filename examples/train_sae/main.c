@@ -1,6 +1,7 @@
 /* train_sae: trains and evaluates sparse autoencoders. This file picks the subcommand, gives it a
    context and a device, and turns what went wrong into one line and an exit status. */
 #include "commands.h"
+#include "earlier_run.h"
 #include "output.h"
 #include "ranks.h"
 #include "report/hooks.h"
@@ -9,6 +10,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { DONE = 0, RUN_FAILED = 1, BAD_INPUT = 2, STOPPED_BY_SIGNAL = 128 };
@@ -70,13 +72,7 @@ static saet_device open_device(saet_ctx *c, settings *s) {
     need_one_kind_of_device(c, device);
     if (!saet_ok(c)) return device;
     s->device = saet_device_name(c, device);
-    s->precision_asked = s->precision;
-    if (strcmp(s->precision, "auto") == 0) {
-        bool lacks_bf16 = saet_fastest_precision(c, device) != SAET_PRECISION_BF16;
-        s->precision = saet_all_max(c, lacks_bf16) ? "f32" : "bf16";
-    }
-    bool bf16 = strcmp(s->precision, "bf16") == 0;
-    saet_set_precision(c, bf16 ? SAET_PRECISION_BF16 : SAET_PRECISION_F32);
+    settle_precision(c, device, s);
     s->threads = saet_threads(c);
     return device;
 }
@@ -115,6 +111,7 @@ static int run_command(const command *cmd, int argc, char **argv) {
     saet_ctx *c = saet_ctx_new(SAET_CONTEXT(.threads = s.threads == UNSET ? 0 : (int)s.threads));
     saet_mpi *mpi = join_ranks(c);
     share_mistake(c, NULL);
+    need_same_options(c, cmd->bit, &s);
     if (!(cmd->bit & (TRAIN | EVAL | EXPORT))) need_one_rank(c, cmd->name);
     saet_device device = open_device(c, &s);
     int status = c ? BAD_INPUT : RUN_FAILED;
@@ -128,6 +125,7 @@ static int run_command(const command *cmd, int argc, char **argv) {
     if (outcome.ranks > 1) finish_report(&s, &outcome);
     saet_ctx_free(c);
     if (outcome.ranks == 1) finish_report(&s, &outcome);
+    free_earlier_run(s.earlier);
     if (status != DONE) complain("%s", outcome.error);
     if (!status_counts) return DONE;
     return s.stopped_by ? STOPPED_BY_SIGNAL + s.stopped_by : status;
@@ -158,8 +156,17 @@ static void occupy_closed_streams(void) {
             (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
+/* The loader keeps as many shards open as it may. */
+static void allow_all_descriptors(void) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+    files.rlim_cur = files.rlim_max;
+    (void)setrlimit(RLIMIT_NOFILE, &files);
+}
+
 int main(int argc, char **argv) {
     occupy_closed_streams();
+    allow_all_descriptors();
     int status = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout)) return status;
     complain("cannot write the result: %s", strerror(errno));

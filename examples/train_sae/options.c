@@ -12,7 +12,8 @@ const option options[] = {
      "the saved model: a SAELens, sparsify or Gemma Scope folder",
      .required_by = EVAL | ENCODE | EXPORT, .heading = "Files"},
     {"data", FIELD(data), PATHS, "PATH...", TRAIN | EVAL | ENCODE,
-     "files, folders of shards, or - for a pipe", .required_by = TRAIN | EVAL | ENCODE},
+     "files, folders of shards, or - for a pipe", .required_by = TRAIN | EVAL | ENCODE,
+     .each_ranks_own = true},
     {"out", FIELD(out), TEXT, "DIR", TRAIN | DEMO, "the folder for the model and its metrics",
      .required_by = TRAIN, .otherwise = "nothing is saved"},
     {"overwrite", FIELD(overwrite), FLAG, "", TRAIN | DEMO,
@@ -97,7 +98,7 @@ const option options[] = {
      "rows at a time; the result does not depend on it", .initial = "4096",
      .least = 1, .most = INT32_MAX, .heading = "Data"},
     {"normalize", FIELD(normalize), CHOICE, "scale|none", TRAIN,
-     "scale rows to a mean norm of sqrt(width) for training", .initial = "scale",
+     "scale rows to lie sqrt(width) from their mean, for training", .initial = "scale",
      .binds_resume = true},
     {"no-shuffle", FIELD(no_shuffle), FLAG, "", TRAIN, "take the rows in file order",
      .otherwise = "shuffle",
@@ -110,7 +111,8 @@ const option options[] = {
      "kept out of training, and evaluated at the end; 0 keeps none",
      .otherwise = "a twentieth of the rows, at most 32768"},
     {"drop-outliers", FIELD(drop_outliers), NUMBER, "FACTOR", TRAIN | EVAL,
-     "leave out rows above this multiple of the median norm; 0 keeps all", .initial = "0"},
+     "leave out rows this many times as far out as the median row; 0 keeps all",
+     .otherwise = "10, and in training other rows take their place"},
     {"key", FIELD(key), TEXT, "NAME", TRAIN | EVAL | ENCODE, "which tensor of a file holds the rows",
      .otherwise = "\"activation\", or the only one that could",
      .binds_resume = true},
@@ -120,7 +122,8 @@ const option options[] = {
     {"width", FIELD(width), COUNT, "N", TRAIN | EVAL | ENCODE, "the width of a raw file's rows",
      .otherwise = "as the file says", .least = 1},
     {"target", FIELD(target), PATHS, "PATH...", TRAIN | EVAL,
-     "the rows that a transcoder predicts, in step with those of --data", .otherwise = "an SAE"},
+     "the rows that a transcoder predicts, in step with those of --data", .otherwise = "an SAE",
+     .each_ranks_own = true},
     {"target-key", FIELD(target_key), TEXT, "NAME", TRAIN | EVAL, "which tensor holds the target",
      .otherwise = "\"target\" in the files of --data, and as for --key in others",
      .binds_resume = true},
@@ -139,18 +142,21 @@ const option options[] = {
     {"keep", FIELD(keep), COUNT, "N", TRAIN, "how many to keep", .initial = "2", .least = 1},
 
     {"device", FIELD(device), TEXT, "auto|cpu|cuda[:N]", TRAIN | DEMO | EVAL | ENCODE,
-     "auto takes a GPU if there is one", .initial = "auto", .heading = "Hardware"},
+     "auto takes a GPU if there is one", .initial = "auto", .heading = "Hardware",
+     .each_ranks_own = true},
     {"device", FIELD(device), TEXT, "auto|cpu|cuda[:N]", EXPORT | REPORT, "where the model is held",
-     .initial = "cpu"},
+     .initial = "cpu", .each_ranks_own = true},
     {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", TRAIN | DEMO | REPORT,
      "what products read; auto takes the faster", .initial = "auto"},
     {"precision", FIELD(precision), CHOICE, "auto|f32|bf16", EVAL | ENCODE,
      "what products read; auto takes the faster", .initial = "f32"},
     {"threads", FIELD(threads), COUNT, "N", TRAIN | DEMO | EVAL | ENCODE | REPORT, "CPU threads",
-     .otherwise = "OMP_NUM_THREADS, or one for each core", .least = 1, .most = 1024},
+     .otherwise = "OMP_NUM_THREADS, or one for each core", .least = 1, .most = 1024,
+     .each_ranks_own = true},
     {.name = NULL},
 };
 /* clang-format on */
+_Static_assert(sizeof options / sizeof *options <= MOST_OPTIONS, "raise MOST_OPTIONS");
 
 static void print_option(const option *o, int command) {
     printf("  ");

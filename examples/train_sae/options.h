@@ -23,7 +23,7 @@ typedef struct {
     int count;
 } value_list;
 
-enum { MOST_LISTS = 8 };
+enum { MOST_LISTS = 8, MOST_OPTIONS = 96 };
 
 /* Each option's value. Text that was not given is NULL. */
 typedef struct {
@@ -47,8 +47,10 @@ typedef struct {
     /* The options that were given a list. Their fields above hold its last value. */
     value_list lists[MOST_LISTS];
     int list_count;
+    bool given[MOST_OPTIONS]; /* on the command line, for each entry of the table */
     /* Not options, but what a command finds out. */
     const char *precision_asked; /* before "auto" is worked out */
+    struct earlier_run *earlier; /* what a resumed run was given, or NULL */
     bool resumed;                /* there is a checkpoint to go on from */
     bool owes_report;            /* a run has started in --out */
     int stopped_by;              /* the signal after which the run saved and stopped, or 0 */
@@ -78,10 +80,11 @@ struct option {
     const char *initial;   /* the default, as it would be typed */
     const char *otherwise; /* or the default in words */
     int required_by;
-    double least, most; /* a `most` of 0 is no limit */
-    bool positional;    /* TEXT that is typed without the option's name */
-    bool sweeps;        /* takes a list, as it has no bearing on the batches */
-    bool binds_resume;  /* a resumed run must be given it as the first was */
+    double least, most;  /* a `most` of 0 is no limit */
+    bool positional;     /* TEXT that is typed without the option's name */
+    bool sweeps;         /* takes a list, as it has no bearing on the batches */
+    bool binds_resume;   /* a resumed run must be given it as the first was */
+    bool each_ranks_own; /* ranks need not agree on it */
 };
 
 extern const option options[];
@@ -91,6 +94,10 @@ extern const option options[];
 bool parse_options(const char *command_name, int command, int argc, char **argv, settings *s);
 /* Sets one option from its text. It fails in the same way. */
 bool set_option(settings *s, const option *o, const char *text);
+/* Gives an option a list of values, which it splits in place. It fails in the same way. */
+bool set_list(settings *s, const option *o, char *text);
+/* The entry of a subcommand's option, whose name ends at any "=". NULL if it has none. */
+const option *option_named(const char *name, int command);
 /* A list's value at `index`, as it was typed. */
 const char *listed_value(const value_list *list, int index);
 /* Lists a subcommand's options with their defaults. */

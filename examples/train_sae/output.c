@@ -41,7 +41,10 @@ json_t *evaluation_to_json(saet_ctx *c, const saet_evaluation *result) {
     saet_json_set(c, object, "l0", saet_json_number(result->l0));
     saet_json_set(c, object, "cosine", saet_json_number(result->cosine));
     saet_json_set(c, object, "dead_fraction", saet_json_number(result->dead_fraction));
+    saet_json_set(c, object, "dead_by_chance", saet_json_number(result->dead_by_chance));
     saet_json_set(c, object, "rows", json_integer(result->rows));
+    saet_json_set(c, object, "outlier_rows", json_integer(result->outlier_rows));
+    saet_json_set(c, object, "outlier_fvu", saet_json_number(result->outlier_fvu));
     return object;
 }
 
@@ -60,7 +63,11 @@ void print_evaluation(saet_ctx *c, const saet_evaluation *result, bool as_json) 
     printf("l0             %.6g\n", result->l0);
     printf("cosine         %.6g\n", result->cosine);
     printf("dead_fraction  %.6g\n", result->dead_fraction);
+    printf("dead_by_chance %.6g\n", result->dead_by_chance);
     printf("rows           %" PRId64 "\n", result->rows);
+    if (result->outlier_rows > 0)
+        printf("outlier_rows   %" PRId64 "\noutlier_fvu    %.6g\n", result->outlier_rows,
+               result->outlier_fvu);
     /* Now, or in a log of both streams the table would come after later messages. */
     if (fflush(stdout) != 0 || ferror(stdout))
         saet_fail(c, SAET_ERROR_IO, "cannot write the result: %s", strerror(errno));

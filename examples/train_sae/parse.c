@@ -86,16 +86,7 @@ const char *listed_value(const value_list *list, int index) {
     return value;
 }
 
-/* Of an option that is given twice, the later counts. */
-static void forget_list(settings *s, const option *o) {
-    int kept = 0;
-    for (int i = 0; i < s->list_count; i++)
-        if (s->lists[i].option != o) s->lists[kept++] = s->lists[i];
-    s->list_count = kept;
-}
-
-/* Splits `text` at its commas, in place, and checks each value. */
-static bool set_list(settings *s, const option *o, char *text) {
+bool set_list(settings *s, const option *o, char *text) {
     if (s->list_count == MOST_LISTS) {
         note_mistake(s, "a sweep has at most %d lists", MOST_LISTS);
         return false;
@@ -132,12 +123,11 @@ static bool is_option(const char *word) {
     return strncmp(word, "--", 2) == 0;
 }
 
-static const option *find_option(const char *word, int command) {
-    if (!is_option(word)) return NULL;
-    size_t length = strcspn(word + 2, "=");
+const option *option_named(const char *name, int command) {
+    size_t length = strcspn(name, "=");
     for (const option *o = options; o->name; o++)
         if ((o->commands & command) && !o->positional && strlen(o->name) == length &&
-            strncmp(o->name, word + 2, length) == 0)
+            strncmp(o->name, name, length) == 0)
             return o;
     return NULL;
 }
@@ -147,6 +137,25 @@ static const option *vacant_position(settings *s, int command) {
     for (const option *o = options; o->name; o++)
         if ((o->commands & command) && o->positional && !*(char **)field_of(s, o)) return o;
     return NULL;
+}
+
+static bool has_same_value(settings *a, settings *b, const option *o) {
+    if (o->kind == COUNT) return *(int64_t *)field_of(a, o) == *(int64_t *)field_of(b, o);
+    if (o->kind == NUMBER) return *(double *)field_of(a, o) == *(double *)field_of(b, o);
+    return strcmp(*(const char **)field_of(a, o), *(const char **)field_of(b, o)) == 0;
+}
+
+/* Whoever gives two values may mean the later, or both. */
+static bool take_repeat(settings *s, const option *o, const char *text) {
+    bool is_single = o->kind != PATHS;
+    for (int i = 0; i < s->list_count; i++) is_single = is_single && s->lists[i].option != o;
+    settings again = *s;
+    if (is_single && set_option(&again, o, text) && has_same_value(s, &again, o)) return true;
+    note_mistake(s, "--%s is given twice; %s", o->name,
+                 o->kind == PATHS ? "list all the paths after one"
+                 : o->sweeps      ? "give it once, or list a sweep's values with commas"
+                                  : "give it once");
+    return false;
 }
 
 /* Gives an option its operands, out of `available` words. Returns how many it took, or -1. */
@@ -161,15 +170,11 @@ static int take_operands(settings *s, const option *o, char **words, int availab
         note_mistake(s, "--%s needs a value: --%s %s", o->name, o->name, o->operand);
         return -1;
     }
-    forget_list(s, o);
+    if (s->given[o - options]) return take_repeat(s, o, words[0]) ? 1 : -1;
+    s->given[o - options] = true;
     if (o->sweeps && strchr(words[0], ',')) return set_list(s, o, words[0]) ? 1 : -1;
     if (o->kind != PATHS) return set_option(s, o, words[0]) ? 1 : -1;
-    path_list *list = field_of(s, o);
-    if (list->count > 0) {
-        note_mistake(s, "--%s is given twice; list all the paths after one", o->name);
-        return -1;
-    }
-    *list = (path_list){(const char *const *)words, count};
+    *(path_list *)field_of(s, o) = (path_list){(const char *const *)words, count};
     return count;
 }
 
@@ -195,7 +200,7 @@ bool parse_options(const char *command_name, int command, int argc, char **argv,
             if (!set_option(s, o, argv[next++])) return false;
             continue;
         }
-        o = find_option(argv[next], command);
+        o = is_option(argv[next]) ? option_named(argv[next] + 2, command) : NULL;
         if (!o) {
             note_mistake(s, "%s %s; see train_sae %s --help",
                          argv[next][0] == '-' ? "unknown option" : "unexpected word", argv[next],

@@ -1,7 +1,11 @@
 #include "run_folder.h"
 
+#include "inputs.h"
 #include "output.h"
+#include "report/files.h"
+#include "report/notes.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -9,10 +13,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The first MODEL_FILES are written at the end of a run, and the others from its start. */
-static const char *const run_files[] = {"cfg.json", "sae_weights.safetensors",
-                                        "sparsity.safetensors", "run.json", "metrics.jsonl"};
-enum { MODEL_FILES = 3, RUN_FILES = sizeof run_files / sizeof *run_files };
+/* The model's files are written at the end of a run, the next two from its start, and the rest are
+   its report's. */
+static const char *const run_files[] = {"cfg.json",
+                                        "sae_weights.safetensors",
+                                        "sparsity.safetensors",
+                                        "run.json",
+                                        "metrics.jsonl",
+                                        PAGE_FILE,
+                                        PASSAGES_FILE,
+                                        SAMPLE_FILE,
+                                        NOTES_FILE};
+enum { MODEL_FILES = 3, RUN_FILES = 5, ALL_FILES = sizeof run_files / sizeof *run_files };
 
 /* Writes the path of a file in the output folder. False if there is no such folder, or an error. */
 static bool locate(saet_ctx *c, const settings *s, const char *name, char path[PATH_MAX]) {
@@ -21,18 +33,32 @@ static bool locate(saet_ctx *c, const settings *s, const char *name, char path[P
     return s->out && saet_ok(c);
 }
 
-bool same_file(const char *a, const char *b) {
-    struct stat one, other;
-    return a && b && stat(a, &one) == 0 && stat(b, &other) == 0 && one.st_dev == other.st_dev &&
-           one.st_ino == other.st_ino;
+/* Calls `visit` with --out set to each run that a sweep made in the folder. */
+static void visit_sweep_runs(saet_ctx *c, const settings *s,
+                             void (*visit)(saet_ctx *c, const settings *run, void *extra),
+                             void *extra) {
+    DIR *listing = s->out ? opendir(s->out) : NULL;
+    if (!listing) return;
+    char folder[PATH_MAX];
+    settings run = *s;
+    run.out = folder;
+    for (struct dirent *item; (item = readdir(listing)) && locate(c, s, item->d_name, folder);)
+        if (was_made_by_sweep(folder, item->d_name)) visit(c, &run, extra);
+    closedir(listing);
+}
+
+static void spare_inputs(saet_ctx *c, const settings *s, void *unused) {
+    (void)unused;
+    spare_input_folder(c, s, s->out);
+    char path[PATH_MAX];
+    if (locate(c, s, "checkpoints", path)) spare_input_folder(c, s, path);
+    for (int i = 0; i < ALL_FILES && locate(c, s, run_files[i], path); i++)
+        spare_input_file(c, s, path);
 }
 
 static void check_out(saet_ctx *c, const settings *s) {
-    if (same_file(s->init, s->out))
-        saet_fail(
-            c, SAET_ERROR_ARGUMENT,
-            "%s holds the model of --init, which a failed run would lose; choose another --out",
-            s->out);
+    spare_inputs(c, s, NULL);
+    if (s->overwrite) visit_sweep_runs(c, s, spare_inputs, NULL);
     struct stat out;
     if (s->out && stat(s->out, &out) == 0 && !S_ISDIR(out.st_mode))
         saet_fail(c, SAET_ERROR_ARGUMENT, "--out must be a folder, but a file has that name: %s",
@@ -50,8 +76,8 @@ static bool holds_any_of(saet_ctx *c, const settings *s, int files) {
     return false;
 }
 
-static void guard_earlier_run(saet_ctx *c, const settings *s) {
-    if (s->overwrite || s->resumed) return;
+static void guard_run(saet_ctx *c, const settings *s, void *unused) {
+    (void)unused;
     if (s->resume && holds_any_of(c, s, MODEL_FILES))
         saet_fail(c, SAET_ERROR_ARGUMENT,
                   "%s holds a model, but no checkpoint to resume; choose another --out, or add "
@@ -61,6 +87,12 @@ static void guard_earlier_run(saet_ctx *c, const settings *s) {
         saet_fail(c, SAET_ERROR_ARGUMENT,
                   "%s already holds a run; add --resume or --overwrite, or choose another --out",
                   s->out);
+}
+
+static void guard_earlier_run(saet_ctx *c, const settings *s) {
+    if (s->overwrite || s->resumed) return;
+    guard_run(c, s, NULL);
+    visit_sweep_runs(c, s, guard_run, NULL);
 }
 
 static saet_checkpoints *open_checkpoints(saet_ctx *c, const settings *s,
@@ -92,11 +124,41 @@ saet_checkpoints *claim_folder_without_saving(saet_ctx *c, const settings *s) {
     return checkpoints;
 }
 
-void remove_earlier_model(saet_ctx *c, const settings *s) {
+static void remove_files(saet_ctx *c, const settings *s, int files) {
     char path[PATH_MAX];
-    for (int i = 0; i < MODEL_FILES && locate(c, s, run_files[i], path); i++)
+    for (int i = 0; i < files && locate(c, s, run_files[i], path); i++)
         if (unlink(path) != 0 && errno != ENOENT)
             saet_fail(c, SAET_ERROR_IO, "cannot remove %s: %s", path, strerror(errno));
+}
+
+void remove_earlier_model(saet_ctx *c, const settings *s) {
+    remove_files(c, s, MODEL_FILES);
+}
+
+/* The folder stays if it has files of the user's, or is claimed by the new sweep. */
+static void remove_run(saet_ctx *c, const settings *run, void *unused) {
+    (void)unused;
+    remove_files(c, run, ALL_FILES);
+    (void)rmdir(run->out);
+}
+
+void remove_earlier_runs(saet_ctx *c, const settings *s) {
+    visit_sweep_runs(c, s, remove_run, NULL);
+    if (s->list_count > 0) remove_files(c, s, RUN_FILES);
+}
+
+static void read_first_run_json(saet_ctx *c, const settings *s, void *found) {
+    json_t **record = found;
+    if (*record || !saet_ok(c)) return;
+    *record = read_object_if_there(c, s->out, "run.json");
+    saet_clear_error(c); /* the checkpoint has all that training needs */
+}
+
+json_t *read_run_json(saet_ctx *c, const settings *s) {
+    json_t *record = NULL;
+    read_first_run_json(c, s, &record);
+    visit_sweep_runs(c, s, read_first_run_json, &record);
+    return record;
 }
 
 static json_t *paths_to_json(const path_list *list) {

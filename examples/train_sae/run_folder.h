@@ -14,12 +14,13 @@ saet_checkpoints *claim_folder(saet_ctx *c, settings *s);
 saet_checkpoints *claim_folder_without_saving(saet_ctx *c, const settings *s);
 /* Removes an earlier run's model, which would pass for this run's if that were to fail. */
 void remove_earlier_model(saet_ctx *c, const settings *s);
+/* Removes the runs of an earlier sweep, and for a new sweep also an earlier single run. */
+void remove_earlier_runs(saet_ctx *c, const settings *s);
+/* The folder's run.json, or one of its sweep's, as a new value. NULL if none can be read. */
+json_t *read_run_json(saet_ctx *c, const settings *s);
 /* An option's value as a new JSON value. */
 json_t *option_to_json(const settings *s, const option *o);
 /* Writes the version and every setting to run.json, with the held-out result unless it is NULL. */
 void write_run_json(saet_ctx *c, const settings *s, const saet_evaluation *held_out);
-
-/* True if both paths lead to one file or folder. Either may be NULL. */
-bool same_file(const char *a, const char *b);
 
 #endif

@@ -1,6 +1,7 @@
 /* From settings to the library's objects. */
 #include "architecture.h"
 #include "commands.h"
+#include "inputs.h"
 #include "output.h"
 #include "report/hooks.h"
 #include "run_folder.h"
@@ -11,6 +12,22 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+
+void settle_precision(saet_ctx *c, saet_device device, settings *s) {
+    if (!saet_ok(c)) return;
+    s->precision_asked = s->precision;
+    if (strcmp(s->precision, "auto") == 0) {
+        bool lacks_bf16 = saet_fastest_precision(c, device) != SAET_PRECISION_BF16;
+        s->precision = saet_all_max(c, lacks_bf16) ? "f32" : "bf16";
+    }
+    bool bf16 = strcmp(s->precision, "bf16") == 0;
+    saet_set_precision(c, bf16 ? SAET_PRECISION_BF16 : SAET_PRECISION_F32);
+}
+
+double outlier_factor(const settings *s) {
+    if (s->drop_outliers == UNSET) return 0;
+    return s->drop_outliers == 0 ? SAET_KEEP_OUTLIERS : s->drop_outliers;
+}
 
 static bool same_paths(path_list a, path_list b) {
     bool same = a.count == b.count;
@@ -48,7 +65,6 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkp
                     .dtype = s->dtype, .width = s->width == UNSET ? 0 : s->width, .scale = scale);
     how.size = sizeof how;
     how.batch = s->batch;
-    how.drop_outliers = s->drop_outliers;
     saet_stream_options target = target_stream(s, scale);
     const saet_stream_options *streams[] = {input, &target, NULL};
     int count = s->target.count > 0 ? 2 : 1;

@@ -8,6 +8,7 @@
 #include "combinations.h"
 #include "commands.h"
 #include "course.h"
+#include "earlier_run.h"
 #include "init.h"
 #include "output.h"
 #include "report/hooks.h"
@@ -60,13 +61,18 @@ static bool is_running(saet_ctx *c, sweep_run *run) {
     return false;
 }
 
+static void take_settings(saet_ctx *c, const settings *s, sweep_run *run, int index) {
+    run->s = combination(c, s, index, run->folder);
+    if (saet_ok(c)) inherit_model_options(c, &run->s, name_of(run));
+}
+
 static void claim_runs(saet_ctx *c, saet_device device, const settings *s, sweep *all) {
     int wanted = count_combinations(c, s);
     all->runs = wanted > 0 ? saet_realloc(c, NULL, (size_t)wanted, sizeof *all->runs) : NULL;
     for (; all->runs && all->count < wanted && saet_ok(c); all->count++) {
         sweep_run *run = &all->runs[all->count];
         *run = (sweep_run){.c = new_context_like(c, device), .result.size = sizeof run->result};
-        run->s = combination(c, s, all->count, run->folder);
+        take_settings(c, s, run, all->count);
         run->claim = claim_folder_without_saving(c, &run->s);
         check_model_options(c, &run->s);
     }
@@ -75,7 +81,7 @@ static void claim_runs(saet_ctx *c, saet_device device, const settings *s, sweep
 static void start_runs(saet_ctx *c, saet_device device, const settings *s, sweep *all) {
     sweep_run *end = all->runs + all->count;
     for (sweep_run *run = all->runs; run < end && saet_ok(c); run++) {
-        run->s = combination(c, s, (int)(run - all->runs), run->folder); /* with the data's part */
+        take_settings(c, s, run, (int)(run - all->runs)); /* with the data's part */
         run->sae = new_model_beside(run->c, &run->s, c, all->course.loader);
         is_running(c, run);
     }
@@ -119,7 +125,7 @@ static void take_steps(saet_ctx *c, sweep *all) {
 
 /* With no held-out rows, the result is the last report of training. */
 static void measure(saet_ctx *c, saet_loader *loader, sweep_run *run) {
-    if (run->s.holdout > 0) {
+    if (saet_loader_held_out_rows(c, loader) > 0) {
         saet_sae_evaluate(run->c, run->sae,
                           SAET_EVALUATE(.loader = loader, .held_out = true, .loader_ctx = c),
                           &run->result);
@@ -150,27 +156,28 @@ static int finish_runs(saet_ctx *c, sweep *all) {
     return running;
 }
 
-static void print_table(const settings *s, const sweep *all) {
+static void print_table(saet_ctx *c, const sweep *all) {
     int width = (int)strlen("run");
     for (int i = 0; i < all->count; i++)
         if ((int)strlen(name_of(&all->runs[i])) > width)
             width = (int)strlen(name_of(&all->runs[i]));
-    say(s->holdout > 0 ? "on the held-out rows:" : "on the last rows of training:");
-    printf("%-*s  %10s  %10s  %13s\n", width, "run", "l0", "fvu", "dead_fraction");
+    bool held_out = saet_loader_held_out_rows(c, all->course.loader) > 0;
+    say(held_out ? "on the held-out rows:" : "on the last rows of training:");
+    printf("%-*s  %10s  %10s  %13s  %14s\n", width, "run", "l0", "fvu", "dead_fraction",
+           "dead_by_chance");
     for (int i = 0; i < all->count; i++) {
         const sweep_run *run = &all->runs[i];
         printf("%-*s  ", width, name_of(run));
         if (!run->retired)
-            printf("%10.2f  %10.6f  %13.4f\n", run->result.l0, run->result.fvu,
-                   run->result.dead_fraction);
+            printf("%10.2f  %10.6f  %13.4f  %14.4f\n", run->result.l0, run->result.fvu,
+                   run->result.dead_fraction, run->result.dead_by_chance);
         else
             printf("%10s\n", "diverged");
     }
 }
 
-void run_sweep(saet_ctx *c, saet_device device, settings *s) {
-    sweep all = {.runs = NULL};
-    open_course(c, s, &all.course);
+void run_sweep(saet_ctx *c, saet_device device, settings *s, course opened) {
+    sweep all = {.course = opened};
     saet_sae *saved = settle_architecture(c, s);
     claim_runs(c, device, s, &all);
     all.course.loader = open_training_data(c, device, s, all.course.checkpoints, saved);
@@ -178,7 +185,7 @@ void run_sweep(saet_ctx *c, saet_device device, settings *s) {
     take_steps(c, &all);
 
     int finished = finish_runs(c, &all);
-    if (saet_ok(c) && !was_interrupted(&all.course)) print_table(s, &all);
+    if (saet_ok(c) && !was_interrupted(&all.course)) print_table(c, &all);
     if (finished == 0) saet_fail(c, SAET_ERROR_NOT_FINITE, "every run of the sweep diverged");
     close_course(c, &all.course);
     for (int i = 0; i < all.count; i++) saet_ctx_free(all.runs[i].c);

@@ -2,6 +2,7 @@
 #include "architecture.h"
 #include "commands.h"
 #include "course.h"
+#include "earlier_run.h"
 #include "init.h"
 #include "output.h"
 #include "ranks.h"
@@ -11,7 +12,7 @@
 
 static void evaluate_held_out(saet_ctx *c, const settings *s, const saet_sae *sae,
                               saet_loader *loader) {
-    if (s->holdout == 0 || !saet_ok(c)) return;
+    if (saet_loader_held_out_rows(c, loader) == 0) return;
     saet_evaluation result = {.size = sizeof result};
     saet_sae_evaluate(c, sae, SAET_EVALUATE(.loader = loader, .held_out = true), &result);
     write_run_json(c, s, &result);
@@ -30,14 +31,15 @@ static void advise_after_divergence(const course *run) {
 
 void run_train(saet_ctx *c, saet_device device, settings *s) {
     if (s->retune) s->resume = true;
-    if (s->list_count > 0) {
-        need_one_rank(c, "a sweep");
-        if (saet_ok(c)) run_sweep(c, device, s);
-        return;
-    }
     /* These come first, as a pipe can keep the loader waiting. */
     course run;
-    open_course(c, s, &run);
+    open_course(c, device, s, &run);
+    if (s->list_count > 0) {
+        need_one_rank(c, "a sweep");
+        if (saet_ok(c)) run_sweep(c, device, s, run);
+        return;
+    }
+    inherit_model_options(c, s, "sae");
     saet_sae *saved = settle_architecture(c, s);
     check_model_options(c, s);
 

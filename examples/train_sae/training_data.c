@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MOST_HELD_OUT = 32768, LATENTS_PER_DIMENSION = 8 };
+enum { MOST_HELD_OUT = 32768, LATENTS_PER_DIMENSION = 8, USUAL_OUTLIER_FACTOR = 10 };
 
 static bool reads_a_pipe(const settings *s) {
     const char *path = s->data.paths[0];
@@ -45,6 +45,25 @@ static int64_t least_pipe_rows(const settings *s) {
     return s->tokens > s->batch ? s->tokens - s->batch : 0;
 }
 
+static const char *without_owner(const char *model_name) {
+    const char *slash = strrchr(model_name, '/');
+    return slash ? slash + 1 : model_name;
+}
+
+/* A model that was read from a folder may be known by any name. */
+static void check_names(saet_ctx *c, const settings *s, const saet_loader *loader) {
+    const char *hook = saet_loader_source(c, loader, 0, "hook_name");
+    const char *model = saet_loader_source(c, loader, 0, "model_name");
+    if (s->resumed) return;
+    if (hook && s->hook_name && strcmp(hook, s->hook_name) != 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "--hook-name is %s, but the rows are from %.100s",
+                  s->hook_name, hook);
+    if (model && s->model_name && !strchr("./", model[0]) &&
+        strcmp(without_owner(model), without_owner(s->model_name)) != 0)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "--model-name is %s, but the rows are from %.100s",
+                  s->model_name, model);
+}
+
 saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s,
                                 saet_checkpoints *checkpoints, saet_sae *saved) {
     settle_length(c, s);
@@ -54,13 +73,17 @@ saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s,
                                .in_order = s->no_shuffle,
                                .buffer = s->buffer == UNSET ? 0 : s->buffer,
                                .holdout = s->holdout == UNSET ? SAET_HOLDOUT_AUTO : s->holdout,
+                               .drop_outliers = outlier_factor(s),
                                .stop = &stop_signal,
                                .pipe_rows = least_pipe_rows(s)};
+    /* A loader in file order would give every row, as it must for encoding. */
+    if (s->no_shuffle && how.drop_outliers == 0) how.drop_outliers = USUAL_OUTLIER_FACTOR;
     if (!saet_ok(c)) return NULL;
     saet_loader *loader =
         open_data(c, s, strcmp(s->normalize, "none") == 0 ? 1 : 0, checkpoints, how);
     if (saet_error_status(c) == SAET_ERROR_STATE) s->stopped_by = stop_signal;
-    s->holdout = saet_loader_held_out_rows(c, loader);
+    if (saet_loader_rows(c, loader) >= 0) s->holdout = saet_loader_held_out_rows(c, loader);
+    check_names(c, s, loader);
     if (s->latents == UNSET) s->latents = LATENTS_PER_DIMENSION * saet_loader_width(c, loader, 0);
     if (s->tokens == UNSET) s->tokens = rows_in(c, s->epochs, saet_loader_rows(c, loader));
     s->steps = s->tokens / s->batch + (s->tokens % s->batch > 0);
@@ -80,8 +103,9 @@ training_batch next_batch(saet_ctx *c, const settings *s, saet_loader *loader) {
     return batch;
 }
 
-void check_pipe_length(saet_ctx *c, const settings *s, int64_t rows) {
-    if (rows < s->tokens && saet_ok(c) && reads_a_pipe(s))
+void check_pipe_length(saet_ctx *c, const settings *s, const saet_loader *loader, int64_t rows) {
+    /* A producer that is asked for as many rows as the trainer has done its part. */
+    if (rows + s->holdout < s->tokens && saet_ok(c) && saet_loader_rows(c, loader) < 0)
         say("warning: the pipe ended after %" PRId64 " of %" PRId64 " training rows", rows,
             s->tokens);
 }

@@ -20,6 +20,6 @@ typedef struct {
 
 training_batch next_batch(saet_ctx *c, const settings *s, saet_loader *loader);
 /* After training on so many rows: a warning if a pipe has fallen short. */
-void check_pipe_length(saet_ctx *c, const settings *s, int64_t rows);
+void check_pipe_length(saet_ctx *c, const settings *s, const saet_loader *loader, int64_t rows);
 
 #endif

@@ -22,28 +22,35 @@ typedef struct {
     const char *key;   /* NULL: "activation", or else each file's only tensor that could be rows */
     const char *dtype; /* "bf16", "f16", "f32" or "f64": for raw files and 16-bit integers */
     int64_t width;     /* of a raw file's rows; other files must agree with it. 0: any */
-    double scale;      /* multiplies the rows; 0: whatever makes their mean norm sqrt(width) */
+    double scale;      /* multiplies the rows; 0: so that they lie sqrt(width) from their mean */
     bool integers;     /* one integer a row, such as tokens: batches are i64 [rows], unscaled */
     bool optional;     /* if a file lacks `key`, the stream has width 0 and gives null tensors */
     /* Only its held-out rows are read, so it costs a run nothing and has no bearing on resuming.
-       If they cannot be used, that is a warning and its width is 0, as it is on a resumed pipe. */
+       If they cannot be used, that is a warning and its width is 0. */
     bool held_out_only;
 } saet_stream_options;
 #define SAET_STREAM(...) SAET_OPTIONS(saet_stream_options, __VA_ARGS__)
 
-/* For `holdout`: a twentieth of the rows (of a pipe's first 131,072 at most), up to 32,768. */
+/* For `holdout`: a twentieth of the rows, up to 32,768. A pipe counts as `pipe_rows`, or else as
+   its first 131,072 rows. */
 #define SAET_HOLDOUT_AUTO (-1)
+/* For `drop_outliers`: no row is an outlier. */
+#define SAET_KEEP_OUTLIERS (-1)
 
 typedef struct {
     size_t size;
     int64_t batch; /* rows in a batch */
     saet_device device;
     uint64_t seed;
-    int64_t epochs;  /* passes over the files; 0: no end. A pipe has one */
-    bool in_order;   /* no shuffling */
-    int64_t buffer;  /* rows held on the device; 0: 262,144, and fewer if they are very wide */
-    int64_t holdout; /* rows that are in no batch: stretches across the files, or a pipe's first */
-    double drop_outliers;   /* leave out rows above this multiple of the median norm; 0: none */
+    int64_t epochs; /* passes over the files; 0: no end. A pipe has one */
+    bool in_order;  /* no shuffling */
+    int64_t buffer; /* rows held on the device; 0: 262,144, and fewer if they are very wide */
+    /* Rows that are in no batch: short stretches from all over the files, or from all over
+       `pipe_rows` as they pass. Of a pipe without that, its first rows. */
+    int64_t holdout;
+    /* Leave out rows that lie this many times as far from the centre as the median row. With 0 the
+       factor is 10 and other rows take their place, but `in_order` gives every row. */
+    double drop_outliers;
     const char *resume;     /* what saet_loader_state gave, to go on from there; or NULL */
     const char *pipe_start; /* to resume a pipe: the file from saet_loader_save_pipe_start */
     const volatile sig_atomic_t *stop; /* or NULL. Once it is not 0, waiting for rows ends */
@@ -65,18 +72,19 @@ SAET_API void saet_loader_free(saet_ctx *c, saet_loader *loader);
 SAET_API saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader);
 /* Any stream's part of the batch that saet_loader_next gave last. */
 SAET_API saet_tensor saet_loader_batch(saet_ctx *c, const saet_loader *loader, int stream);
-/* Held-out rows from `first` on, as a batch: at most `count`, and null past the last. */
+/* Held-out rows from `first` on, as a batch: at most `count`, and null past the last. No outlier
+   is among them. */
 SAET_API saet_tensor saet_loader_held_out(saet_ctx *c, saet_loader *loader, int stream,
                                           int64_t first, int64_t count);
-/* Each held-out row's number in the data: i64 on the CPU, which the loader owns. Null for a resumed
-   pipe. */
+/* Each held-out row's number in the data: i64 on the CPU, which the loader owns until the next
+   batch. It may be null for a resumed pipe. */
 SAET_API saet_tensor saet_loader_held_out_numbers(saet_ctx *c, const saet_loader *loader);
 
-/* The rows in one epoch, before outliers are dropped; -1 for a pipe. */
+/* The rows in one epoch, before a `drop_outliers` above 0 drops any; -1 for a pipe. */
 SAET_API int64_t saet_loader_rows(saet_ctx *c, const saet_loader *loader);
 /* True if its batches never end, as with files and `epochs` of 0. */
 SAET_API bool saet_loader_is_endless(saet_ctx *c, const saet_loader *loader);
-/* The number of held-out rows. */
+/* The number of held-out rows so far. */
 SAET_API int64_t saet_loader_held_out_rows(saet_ctx *c, const saet_loader *loader);
 /* A stream's width. */
 SAET_API int64_t saet_loader_width(saet_ctx *c, const saet_loader *loader, int stream);
@@ -89,6 +97,10 @@ SAET_API double saet_loader_variance(saet_ctx *c, const saet_loader *loader, int
 /* A value of the metadata of a stream's first file, or NULL. Lives as long as the loader. */
 SAET_API const char *saet_loader_metadata(saet_ctx *c, const saet_loader *loader, int stream,
                                           const char *key);
+/* Where a stream's rows came from, such as its "model_name" or its own "hook_name", as its files'
+   "sae_lens" metadata says; or NULL. Lives as long as the loader. */
+SAET_API const char *saet_loader_source(saet_ctx *c, const saet_loader *loader, int stream,
+                                        const char *key);
 /* The next warning not yet fetched, as one line, or NULL. Lives as long as the loader. */
 SAET_API const char *saet_loader_warning(saet_ctx *c, saet_loader *loader);
 
@@ -97,8 +109,8 @@ SAET_API const char *saet_loader_warning(saet_ctx *c, saet_loader *loader);
    pipe, its "position" is where the producer must restart. After a failed read, clear the error
    first: the state is still that of the last whole batch. */
 SAET_API const char *saet_loader_state(saet_ctx *c, saet_loader *loader);
-/* Saves what a pipe's first rows gave (held-out rows, scale, mean and variance), which a resumed
-   pipe does not repeat. Once is enough. For files it does nothing. */
+/* Saves what a resumed pipe does not repeat: the scale, mean and variance, and the held-out rows so
+   far. With `pipe_rows`, call it with each state; otherwise once. For files it does nothing. */
 SAET_API void saet_loader_save_pipe_start(saet_ctx *c, const saet_loader *loader, const char *path);
 
 SAET_END_DECLS

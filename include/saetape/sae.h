@@ -96,18 +96,25 @@ typedef struct {
     const saet_tensor *rows;
     saet_precision precision; /* in place of the context's */
     saet_ctx *loader_ctx;     /* as for saet_sae_new */
+    /* A row that lies this many times as far from the centre as the median row is scored apart.
+       0: the loader's `drop_outliers`, or else 10. SAET_KEEP_OUTLIERS: none is. */
+    double outlier_factor;
 } saet_evaluate_options;
 #define SAET_EVALUATE(...) SAET_OPTIONS(saet_evaluate_options, __VA_ARGS__)
 
-/* Over all rows and predicted streams, in raw units, summed in f64. */
+/* Over the rows that are not outliers and all predicted streams, in raw units, summed in f64. */
 typedef struct {
     size_t size; /* set by the caller */
     int64_t rows;
-    double fvu;           /* squared error over squared distance from the mean; NaN if that is 0 */
-    double mse;           /* of one element */
-    double l0;            /* non-zero codes in a row */
-    double cosine;        /* between a row and its reconstruction */
-    double dead_fraction; /* of latents, that fired on none of these rows */
+    double fvu;            /* squared error over squared distance from the mean; NaN if that is 0 */
+    double mse;            /* of one element */
+    double l0;             /* non-zero codes in a row */
+    double cosine;         /* between a row and its reconstruction */
+    double dead_fraction;  /* of latents, that fired on none of these rows */
+    double dead_by_chance; /* the part of that to expect of live latents, on so few rows */
+    int64_t outlier_rows;
+    double
+        outlier_fvu; /* their squared error over their squared distance from the centre, or NaN */
 } saet_evaluation;
 
 /* Measures a model. The result does not depend on the batch size. */

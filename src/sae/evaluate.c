@@ -1,6 +1,7 @@
 /* Measuring a model on any number of rows. */
+#include "io/loader/facts.h"
 #include "sae/compare_rows.h"
-#include "sae/model.h"
+#include "sae/outlier_rows.h"
 
 #include "saetape/ops.h"
 #include "saetape/tape.h"
@@ -20,12 +21,18 @@ typedef struct {
 } stream_sums;
 
 typedef struct {
+    int64_t rows;
+    saet_tensor fired; /* i64 [latents] */
+    stream_sums *sums; /* one for each stream */
+} tally;
+
+typedef struct {
     const saet_sae *sae;
     saet_evaluate_options options;
-    int64_t rows;
-    saet_tensor fired;  /* i64 [latents] */
-    saet_tensor *batch; /* one for each stream */
-    stream_sums *sums;  /* likewise */
+    tally usual, outliers;
+    /* One for each stream. */
+    usual_region *regions;
+    saet_tensor *batch, *part;
 } evaluation;
 
 static saet_tensor zeros_for_now(saet_ctx *c, const saet_sae *sae, saet_shape shape,
@@ -33,31 +40,41 @@ static saet_tensor zeros_for_now(saet_ctx *c, const saet_sae *sae, saet_shape sh
     return saet_temporary(c, saet_zeros(c, shape, dtype, sae->device));
 }
 
-static void start_sums(saet_ctx *c, evaluation *run) {
-    const saet_sae *sae = run->sae;
-    run->fired = zeros_for_now(c, sae, SAET_SHAPE(sae->shard.count), SAET_I64);
+static void start_tally(saet_ctx *c, const saet_sae *sae, tally *t) {
+    t->fired = zeros_for_now(c, sae, SAET_SHAPE(sae->shard.count), SAET_I64);
     for (int i = 0; i < sae->arch.streams; i++) {
         saet_shape row = SAET_SHAPE(sae->streams[i].width);
-        run->sums[i] =
+        t->sums[i] =
             (stream_sums){.origin = zeros_for_now(c, sae, row, SAET_F32),
                           .offset = zeros_for_now(c, sae, row, SAET_F64),
                           .figures = zeros_for_now(c, sae, SAET_SHAPE(ROW_FIGURES), SAET_F64)};
     }
 }
 
+/* The held-out outliers come last. */
+static saet_tensor held_out_rows(const saet_evaluate_options *options, int stream, int64_t first) {
+    saet_ctx *owner = options->loader_ctx;
+    int64_t usual = saet_loader_held_out_rows(owner, options->loader);
+    if (first < usual)
+        return saet_loader_held_out(owner, options->loader, stream, first, ROWS_AT_ONCE);
+    return saet_loader_held_out_outliers(owner, options->loader, stream, first - usual,
+                                         ROWS_AT_ONCE);
+}
+
 /* A stream's next rows in the model's units, or null at the end. Stream 0 comes first. */
 static saet_tensor next_rows(saet_ctx *c, const evaluation *run, int stream) {
     const saet_evaluate_options *options = &run->options;
+    int64_t done = run->usual.rows + run->outliers.rows;
     if (options->rows) {
-        int64_t left = saet_dim(c, options->rows[stream], 0) - run->rows;
+        int64_t left = saet_dim(c, options->rows[stream], 0) - done;
         if (left <= 0) return SAET_NONE;
-        return saet_slice(c, options->rows[stream], 0, run->rows,
-                          run->rows + (left < ROWS_AT_ONCE ? left : ROWS_AT_ONCE));
+        return saet_slice(c, options->rows[stream], 0, done,
+                          done + (left < ROWS_AT_ONCE ? left : ROWS_AT_ONCE));
     }
     saet_ctx *owner = options->loader_ctx;
     saet_tensor rows;
     if (options->held_out)
-        rows = saet_loader_held_out(owner, options->loader, stream, run->rows, ROWS_AT_ONCE);
+        rows = held_out_rows(options, stream, done);
     else if (stream == 0)
         rows = saet_loader_next(owner, options->loader);
     else
@@ -70,27 +87,48 @@ static saet_tensor next_rows(saet_ctx *c, const evaluation *run, int stream) {
 }
 
 /* `y` is the reconstruction of the rows `x`. */
-static void add_stream(saet_ctx *c, const stream_sums *sums, saet_tensor x, saet_tensor y,
-                       bool first_batch) {
-    /* A mean in f64 is exact for rows that are all alike, which then have no variance. */
-    if (first_batch) saet_assign(c, sums->origin, saet_mean(c, saet_cast(c, x, SAET_F64), 0));
+static void add_stream(saet_ctx *c, const stream_sums *sums, saet_tensor x, saet_tensor y) {
     row_comparison rows = saet_compare_rows(c, x, y, sums->origin);
     saet_accumulate(c, sums->offset, saet_sum(c, rows.offsets, 0));
     saet_accumulate(c, sums->figures, saet_sum(c, rows.figures, 1));
 }
 
+static void add_rows(saet_ctx *c, evaluation *run, tally *t, const saet_tensor *rows) {
+    const saet_sae *sae = run->sae;
+    saet_codes codes = saet_sae_encode(c, sae, rows);
+    saet_accumulate(c, t->fired, saet_codes_counts(c, codes));
+    for (int i = sae->arch.first_target; i < sae->arch.streams; i++) {
+        /* A mean in f64 is exact for rows that are all alike, which then have no variance. */
+        if (t == &run->usual && t->rows == 0)
+            saet_assign(c, t->sums[i].origin, saet_mean(c, saet_cast(c, rows[i], SAET_F64), 0));
+        add_stream(c, &t->sums[i], rows[i], saet_sae_decode(c, sae, codes, rows, i));
+    }
+    t->rows += saet_dim(c, rows[0], 0);
+}
+
+static void add_part(saet_ctx *c, evaluation *run, tally *t, saet_tensor ids) {
+    if (saet_count(c, ids) == 0) return;
+    for (int i = 0; i < run->sae->arch.streams; i++)
+        run->part[i] = saet_gather(c, run->batch[i], ids);
+    add_rows(c, run, t, run->part);
+}
+
 /* False at the end of the data. */
 static bool add_batch(saet_ctx *c, evaluation *run) {
-    const saet_sae *sae = run->sae;
+    int streams = run->sae->arch.streams;
     run->batch[0] = next_rows(c, run, 0);
     if (saet_is_none(run->batch[0])) return false;
-    for (int i = 1; i < sae->arch.streams; i++) run->batch[i] = next_rows(c, run, i);
-    saet_codes codes = saet_sae_encode(c, sae, run->batch);
-    saet_accumulate(c, run->fired, saet_codes_counts(c, codes));
-    for (int i = sae->arch.first_target; i < sae->arch.streams; i++)
-        add_stream(c, &run->sums[i], run->batch[i], saet_sae_decode(c, sae, codes, run->batch, i),
-                   run->rows == 0);
-    run->rows += saet_dim(c, run->batch[0], 0);
+    for (int i = 1; i < streams; i++) run->batch[i] = next_rows(c, run, i);
+    saet_sae_check_rows(c, run->sae, run->batch);
+    saet_tensor is_outlier = saet_find_outliers(c, run->regions, run->batch, streams);
+    saet_tensor outliers = saet_nonzero(c, is_outlier, -1);
+    if (saet_count(c, outliers) == 0) {
+        add_rows(c, run, &run->usual, run->batch);
+    } else {
+        saet_tensor is_usual = saet_equal(c, is_outlier, saet_constant(c, is_outlier, 0));
+        add_part(c, run, &run->usual, saet_nonzero(c, is_usual, -1));
+        add_part(c, run, &run->outliers, outliers);
+    }
     return saet_ok(c);
 }
 
@@ -98,30 +136,70 @@ static double total_over_latents(saet_ctx *c, saet_tensor per_latent) {
     return saet_item(c, saet_all_sum(c, saet_sum(c, per_latent, SAET_ALL_AXES)));
 }
 
+static double latents_that_fired(saet_ctx *c, saet_tensor fired, int times) {
+    return total_over_latents(c, saet_equal(c, fired, saet_constant(c, fired, times)));
+}
+
+/* Two lower bounds on the live latents that so few rows miss. If all fire equally often, each is
+   missed with probability exp(-firings / latents). Chao's (1984) goes by those that fired once and
+   twice, and is the larger if some are rare. */
+static double silent_by_chance(saet_ctx *c, saet_tensor fired, double latents) {
+    double once = latents_that_fired(c, fired, 1), twice = latents_that_fired(c, fired, 2);
+    return fmax(latents * exp(-total_over_latents(c, fired) / latents),
+                once * (once - 1) / (2 * (twice + 1)));
+}
+
+/* Sums over the predicted streams, in raw units. */
+typedef struct {
+    double error, from_origin, from_mean, cosine, width;
+} totals;
+
+static totals totals_of(saet_ctx *c, const saet_sae *sae, const tally *t) {
+    totals sum = {0};
+    for (int i = sae->arch.first_target; i < sae->arch.streams; i++) {
+        double to_raw = 1 / (sae->streams[i].scale * sae->streams[i].scale);
+        double drift = saet_item(c, saet_row_norms(c, t->sums[i].offset));
+        double figures[ROW_FIGURES] = {0};
+        saet_to_host(c, t->sums[i].figures, figures, SAET_F64, ROW_FIGURES);
+        sum.from_origin += to_raw * figures[ROW_SPREAD];
+        sum.from_mean += to_raw * (figures[ROW_SPREAD] - drift * drift / (double)t->rows);
+        sum.error += to_raw * figures[ROW_ERROR];
+        sum.cosine += figures[ROW_COSINE];
+        sum.width += (double)sae->streams[i].width;
+    }
+    return sum;
+}
+
 static saet_evaluation summarise(saet_ctx *c, const evaluation *run) {
     const saet_sae *sae = run->sae;
-    double rows = (double)run->rows, error = 0, variation = 0, cosine = 0, width = 0;
-    for (int i = sae->arch.first_target; i < sae->arch.streams; i++) {
-        const stream_sums *sums = &run->sums[i];
-        double to_raw = 1 / (sae->streams[i].scale * sae->streams[i].scale);
-        double drift = saet_item(c, saet_row_norms(c, sums->offset));
-        double figures[ROW_FIGURES] = {0};
-        saet_to_host(c, sums->figures, figures, SAET_F64, ROW_FIGURES);
-        variation += to_raw * (figures[ROW_SPREAD] - drift * drift / rows);
-        error += to_raw * figures[ROW_ERROR];
-        cosine += figures[ROW_COSINE];
-        width += (double)sae->streams[i].width;
-    }
-    saet_tensor silent = saet_equal(c, run->fired, saet_constant(c, run->fired, 0));
-    double fired = total_over_latents(c, run->fired), dead = total_over_latents(c, silent);
+    totals usual = totals_of(c, sae, &run->usual), far = totals_of(c, sae, &run->outliers);
+    double rows = (double)run->usual.rows, latents = (double)sae->latents;
+    double fired = total_over_latents(c, run->usual.fired);
+    double dead = latents_that_fired(c, run->usual.fired, 0);
     return (saet_evaluation){
-        .rows = run->rows,
-        .fvu = variation > 0 ? error / variation : NAN,
-        .mse = error / (rows * width),
+        .rows = run->usual.rows,
+        .fvu = usual.from_mean > 0 ? usual.error / usual.from_mean : NAN,
+        .mse = usual.error / (rows * usual.width),
         .l0 = fired / rows,
-        .cosine = cosine / (rows * (sae->arch.streams - sae->arch.first_target)),
-        .dead_fraction = dead / (double)sae->latents,
+        .cosine = usual.cosine / (rows * (sae->arch.streams - sae->arch.first_target)),
+        .dead_fraction = dead / latents,
+        .dead_by_chance =
+            fmin(dead, round(silent_by_chance(c, run->usual.fired, latents))) / latents,
+        .outlier_rows = run->outliers.rows,
+        .outlier_fvu = far.from_origin > 0 ? far.error / far.from_origin : NAN,
     };
+}
+
+static void start_sums(saet_ctx *c, evaluation *run) {
+    start_tally(c, run->sae, &run->usual);
+    start_tally(c, run->sae, &run->outliers);
+    for (int i = 0; i < run->sae->arch.streams; i++) {
+        usual_region *region = &run->regions[i];
+        *region = saet_usual_region(c, run->sae, &run->options, i);
+        /* Rows of another width are refused when they come, with a message that says so. */
+        if (region->radius > 0 && saet_count(c, region->centre) == run->sae->streams[i].width)
+            saet_assign(c, run->outliers.sums[i].origin, region->centre);
+    }
 }
 
 static saet_evaluation measure(saet_ctx *c, evaluation *run) {
@@ -137,7 +215,7 @@ static saet_evaluation measure(saet_ctx *c, evaluation *run) {
         saet_scope_end(c, one_batch);
         saet_scope_end(run->options.loader_ctx, its_rows);
     }
-    if (run->rows == 0) saet_fail(c, SAET_ERROR_INPUT, "there are no rows to evaluate");
+    if (run->usual.rows == 0) saet_fail(c, SAET_ERROR_INPUT, "there are no rows to evaluate");
     saet_evaluation result = summarise(c, run);
     saet_scope_end(c, whole);
     saet_no_grad_end(c);
@@ -156,15 +234,24 @@ void saet_sae_evaluate(saet_ctx *c, const saet_sae *sae, const saet_evaluate_opt
         saet_loader_is_endless(run.options.loader_ctx, run.options.loader))
         saet_fail(c, SAET_ERROR_ARGUMENT,
                   "an evaluation of this loader would never end: set its .epochs, or .held_out");
+    double factor = run.options.outlier_factor;
+    if (factor != 0 && factor != SAET_KEEP_OUTLIERS && !(factor > 1))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the factor for outliers must be above 1, not %g",
+                  factor);
     if (run.options.rows) saet_sae_check_rows(c, sae, run.options.rows);
     if (!saet_sae_check(c, sae)) return;
 
-    run.batch = saet_realloc(c, NULL, (size_t)sae->arch.streams, sizeof *run.batch);
-    run.sums = saet_realloc(c, NULL, (size_t)sae->arch.streams, sizeof *run.sums);
-    if (run.batch && run.sums) {
+    size_t streams = (size_t)sae->arch.streams;
+    run.regions = saet_realloc(c, NULL, streams, sizeof *run.regions);
+    run.batch = saet_realloc(c, NULL, 2 * streams, sizeof *run.batch);
+    run.usual.sums = saet_realloc(c, NULL, 2 * streams, sizeof *run.usual.sums);
+    if (run.regions && run.batch && run.usual.sums) {
+        run.part = run.batch + streams;
+        run.outliers.sums = run.usual.sums + streams;
         saet_evaluation measured = measure(c, &run);
         saet_sae_write_struct(c, "the evaluation", result, &measured, sizeof measured);
     }
     free(run.batch);
-    free(run.sums);
+    free(run.usual.sums);
+    free(run.regions);
 }

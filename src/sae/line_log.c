@@ -14,14 +14,11 @@ static void fail_to_write(saet_ctx *c, const char *path) {
 
 void saet_log_open(saet_ctx *c, line_log *log, const char *folder, const char *name) {
     saet_sae_make_folder(c, folder);
-    char *path = saet_sae_path(c, folder, name);
-    log->file = saet_ok(c) ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
-    if (log->file >= 0) {
-        log->path = path;
-        return;
-    }
-    if (path) fail_to_write(c, path);
-    free(path);
+    log->path = saet_sae_path(c, folder, name);
+    log->file = -1;
+    /* The file is made at its first use, so that a run which is then refused leaves none. */
+    if (log->path && access(access(log->path, F_OK) == 0 ? log->path : folder, W_OK) != 0)
+        fail_to_write(c, log->path);
 }
 
 /* The file may also have fewer lines than the run left, if someone has removed it since. */
@@ -43,7 +40,9 @@ static bool find_end(line_log *log) {
 }
 
 static bool trim(saet_ctx *c, line_log *log) {
-    if (!log->trimmed) log->trimmed = find_end(log) && ftruncate(log->file, log->bytes) == 0;
+    if (log->file < 0) log->file = open(log->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (!log->trimmed)
+        log->trimmed = log->file >= 0 && find_end(log) && ftruncate(log->file, log->bytes) == 0;
     if (!log->trimmed) fail_to_write(c, log->path);
     return log->trimmed;
 }
@@ -79,6 +78,6 @@ void saet_log_sync(saet_ctx *c, line_log *log) {
 }
 
 void saet_log_close(line_log *log) {
-    if (log->path) close(log->file);
+    if (log->path && log->file >= 0) close(log->file);
     free(log->path);
 }

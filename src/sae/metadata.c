@@ -1,17 +1,18 @@
 /* Where a model's data came from, in the terms that SAELens's tools expect. */
+#include "io/loader/facts.h"
 #include "sae/model.h"
 
 #include <stdio.h>
 #include <string.h>
 
-/* The JSON object that a producer of activations leaves for cfg.json, or NULL if there is none. */
-static json_t *read_origin(saet_ctx *c, saet_ctx *owner, const saet_loader *loader) {
+/* The loader takes metadata that it cannot read as none, but a model would then lose it. */
+static void check_origin(saet_ctx *c, saet_ctx *owner, const saet_loader *loader) {
     const char *source = "the data's metadata \"sae_lens\"";
     const char *text = saet_loader_metadata(owner, loader, 0, "sae_lens");
     json_t *origin = text ? saet_json_parse(c, text, strlen(text), source) : NULL;
     if (origin && !json_is_object(origin))
         saet_fail(c, SAET_ERROR_INPUT, "%s is not a JSON object", source);
-    return origin;
+    json_decref(origin);
 }
 
 void saet_sae_merge_metadata(saet_ctx *c, saet_sae *sae, json_t *metadata) {
@@ -21,9 +22,13 @@ void saet_sae_merge_metadata(saet_ctx *c, saet_sae *sae, json_t *metadata) {
 
 void saet_sae_take_metadata(saet_ctx *c, saet_sae *sae, saet_ctx *owner,
                             const saet_loader *loader) {
-    json_t *origin = read_origin(c, owner, loader);
+    check_origin(c, owner, loader);
+    json_t *origin = json_deep_copy(saet_loader_origin(owner, loader, 0));
     saet_sae_merge_metadata(c, sae, origin);
     json_decref(origin);
+    if (sae->arch.first_target == 0) return;
+    const char *hook_out = saet_loader_source(owner, loader, sae->arch.first_target, "hook_name");
+    if (hook_out) saet_json_set(c, sae->metadata, "hook_name_out", saet_json_string(hook_out));
 }
 
 void saet_sae_set_metadata(saet_ctx *c, saet_sae *sae, const char *key, const char *value) {
@@ -33,14 +38,13 @@ void saet_sae_set_metadata(saet_ctx *c, saet_sae *sae, const char *key, const ch
 
 const char *saet_sae_data_warning(saet_ctx *c, saet_sae *sae, const saet_loader *loader) {
     if (!saet_sae_check(c, sae)) return NULL;
-    json_t *origin = read_origin(c, c, loader);
+    check_origin(c, c, loader);
     const char *trained_on = json_string_value(json_object_get(sae->metadata, "hook_name"));
-    const char *given = json_string_value(json_object_get(origin, "hook_name"));
+    const char *given = saet_loader_source(c, loader, 0, "hook_name");
     bool differs = trained_on && given && strcmp(trained_on, given) != 0;
     if (differs)
         (void)snprintf(sae->warning, sizeof sae->warning,
                        "the model was trained on %.100s, but the data is from %.100s", trained_on,
                        given);
-    json_decref(origin);
     return differs ? sae->warning : NULL;
 }

@@ -22,7 +22,7 @@ LOOP_TEST(norms_have_the_same_bits_in_every_dtype_and_instruction_set, 4 * 3) {
     for (int isa = SAET_ISA_PORTABLE; isa <= SAET_ISA_AVX512; isa++) {
         saet_ctx *own = saet_ctx_new(SAET_CONTEXT(.isa = (saet_isa)isa));
         if (saet_ok(own)) {
-            saet_squared_norms(own, saet_read(c, rows).data, dtype, ROWS, width, found);
+            saet_squared_norms(own, saet_read(c, rows).data, dtype, ROWS, width, NULL, found);
             ck_assert_mem_eq(found, expected, sizeof expected);
         }
         saet_ctx_free(own);

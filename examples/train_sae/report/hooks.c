@@ -57,6 +57,12 @@ void begin_report(saet_ctx *c, settings *s, saet_loader *loader) {
     excuse(c, "the report will have no passages");
 }
 
+void save_sample_of_pipe(saet_ctx *c, const settings *s, saet_loader *loader) {
+    if (!s->owes_report || saet_loader_rows(c, loader) >= 0) return;
+    save_sample_of(c, s, loader);
+    excuse(c, "the report will have no passages");
+}
+
 void say_and_note_warnings(saet_ctx *c, const settings *s, saet_loader *loader) {
     char folder[PATH_MAX];
     for (const char *warning; (warning = saet_loader_warning(c, loader));) {

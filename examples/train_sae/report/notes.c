@@ -2,6 +2,9 @@
 
 #include "files.h"
 
+#include <stdio.h>
+#include <string.h>
+
 static json_t *read_notes(saet_ctx *c, const char *folder) {
     json_t *notes = read_object_if_there(c, folder, NOTES_FILE);
     return notes ? notes : json_object();
@@ -22,6 +25,16 @@ void note_start(saet_ctx *c, const char *folder, bool resumed, const char *sweep
     if (resumed) saet_json_set(c, notes, "unfinished", json_true());
     if (sweep_name) saet_json_set(c, notes, "sweep_name", saet_json_string(sweep_name));
     save_notes(c, folder, notes);
+}
+
+bool was_made_by_sweep(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, NOTES_FILE);
+    json_t *notes = json_load_file(path, 0, NULL);
+    const char *noted = json_string_value(json_object_get(notes, "sweep_name"));
+    bool was = noted && strcmp(noted, name) == 0;
+    json_decref(notes);
+    return was;
 }
 
 void note_warning(saet_ctx *c, const char *folder, const char *warning) {

@@ -9,6 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 static const char *problem_with(const saet_stream_options *o, bool is_first) {
     if (o->path_count < 0 || (o->path_count > 0 && !o->paths)) return "has a bad list of paths";
@@ -50,9 +51,17 @@ static bool add_raw_file(saet_ctx *c, dataset *data, stream *s, store *file) {
            saet_stream_add_shard(c, s, &cat, &data->scratch);
 }
 
+/* A shard stays open for the run, unless that would take over half of the process's descriptors. */
+static bool may_stay_open(const stream *s, const store *file) {
+    struct rlimit files;
+    return !s->held_out_only && getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+           (rlim_t)file->fd < files.rlim_cur / 2;
+}
+
 static bool add_file(saet_ctx *c, dataset *data, stream *s, const char *path) {
     store file = {0};
     catalog cat = {0};
+    int64_t index = s->shard_count;
     if (saet_store_open(c, &file, path)) {
         if (stream_may_be_raw(s) && saet_format_of_store(c, &file) == FORMAT_UNKNOWN)
             add_raw_file(c, data, s, &file);
@@ -60,7 +69,10 @@ static bool add_file(saet_ctx *c, dataset *data, stream *s, const char *path) {
             saet_stream_add_shard(c, s, &cat, &data->scratch);
     }
     saet_catalog_free(&cat);
-    saet_store_close(&file);
+    if (s->shard_count > index && may_stay_open(s, &file))
+        s->shards[index].file = file;
+    else
+        saet_store_close(&file);
     return saet_ok(c);
 }
 
@@ -85,6 +97,12 @@ static bool join_pipe(saet_ctx *c, stream *s, const saet_stream_options *o, cons
     return true;
 }
 
+static bool spans_several_sets_of_files(const saet_stream_options *const *options, int count) {
+    for (int i = 1; i < count; i++)
+        if (options[i] && options[i]->path_count > 0) return true;
+    return false;
+}
+
 bool saet_dataset_open(saet_ctx *c, dataset *data, const saet_stream_options *const *options,
                        int count) {
     data->streams = saet_io_zeroed(c, count, sizeof *data->streams);
@@ -97,6 +115,8 @@ bool saet_dataset_open(saet_ctx *c, dataset *data, const saet_stream_options *co
         if (!saet_read_options(c, &o, sizeof o, options[i], "saet_stream_options") ||
             !configure(c, s, &o, i))
             break;
+        s->first_rules = data->first_rules;
+        s->has_partner = !data->first_rules && spans_several_sets_of_files(options, count);
         if (i == 0 && o.path_count == 1 && saet_is_pipe(o.paths[0])) {
             pipe_path = o.paths[0];
             data->pipe = saet_pipe_open(c, pipe_path);
@@ -112,7 +132,6 @@ bool saet_dataset_open(saet_ctx *c, dataset *data, const saet_stream_options *co
 void saet_dataset_free(saet_ctx *c, dataset *data) {
     for (int i = 0; i < data->count; i++) saet_stream_free(c, &data->streams[i]);
     free(data->streams);
-    saet_free(c, data->held_out_numbers);
     saet_store_close(&data->scratch);
     saet_pipe_close(data->pipe);
 }

@@ -2,6 +2,7 @@
 #ifndef SAETAPE_IO_LOADER_DATASET_H
 #define SAETAPE_IO_LOADER_DATASET_H
 
+#include "io/loader/order.h"
 #include "io/loader/stream.h"
 #include "saetape/loader.h"
 
@@ -16,7 +17,13 @@ typedef struct {
     pipe_reader *pipe;     /* NULL for files */
     int rank, ranks;       /* among those that each read a part of every window */
     atomic_bool cancelled; /* tells the threads that read it to give up */
-    saet_tensor held_out_numbers;
+
+    /* A run whose saved state has version 1 keeps the rules that it began with. Its scale and its
+       outliers go by the rows' norms, only `mask` is a mask, held-out rows lie in longer stretches
+       or at a pipe's start, and shards are not compared. */
+    bool first_rules;
+    double outlier_factor; /* 0: no row is one */
+    outlier_use outliers;
 } dataset;
 
 static inline stream *streams_end(const dataset *data) {

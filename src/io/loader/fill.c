@@ -32,7 +32,6 @@ struct filler {
     void *copy_stream;
     dataset *data;
     const row_order *order;
-    double drop_factor;
     int64_t chunk_rows;
     reader readers[MOST_READERS];
     int reader_count;
@@ -63,14 +62,12 @@ static int64_t readers_for(const device *d) {
     return min_i64(MOST_READERS, max_i64(FEWEST_READERS, omp_get_num_procs() * 3 / 4));
 }
 
-filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *order,
-                        double drop_factor) {
+filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *order) {
     filler *f = saet_io_zeroed(c, 1, sizeof *f);
     if (!f) return NULL;
     f->device = d;
     f->data = data;
     f->order = order;
-    f->drop_factor = drop_factor;
     int64_t row_bytes = 1;
     for (stream *s = data->streams; s < streams_end(data); s++)
         row_bytes = max_i64(row_bytes, stream_row_bytes(s));
@@ -118,7 +115,7 @@ static bool send(reader *r, void *dst, const void *src, size_t bytes, stage *thr
 static bool load_chunk(reader *r, int64_t first, int64_t count) {
     filler *f = r->owner;
     for (stream *s = f->data->streams; s < streams_end(f->data); s++) {
-        if (s->absent) continue;
+        if (!stream_is_in_batches(s)) continue;
         r->turn = !r->turn;
         stage *through = &r->stages[r->turn];
         int64_t row_bytes = stream_row_bytes(s);
@@ -169,13 +166,31 @@ static void load_from_files(filler *f) {
     load_slots(f, 0, f->list.count);
 }
 
+/* A pipe's held-out rows are read as they pass, before their pieces are released. */
+static void read_held_out_before(filler *f, int64_t end_row) {
+    row_table *held_out = &f->window->held_out;
+    int64_t count = held_out->list.count;
+    while (count < held_out->list.room && held_out->list.rows[count] < end_row) count++;
+    saet_table_read(f->readers->c, held_out, f->data, count);
+}
+
+static void set_held_out_apart(filler *f) {
+    row_list *held_out = &f->window->held_out.list;
+    saet_rows_screen(f->data, held_out, &(row_warning){0});
+    for (int64_t i = 0; i < held_out->count; i++)
+        f->list.kinds[held_out->rows[i] - f->window->place.first_row] = LEFT_OUT;
+}
+
 static void load_from_pipe(filler *f) {
     reader *r = f->readers;
     window_place *place = &f->window->place;
     for (int64_t slot = 0; slot < place->rows; slot++) f->list.rows[slot] = place->first_row + slot;
     saet_rows_begin(&f->list, place->rows);
+    saet_table_free(&f->window->held_out, f->data);
+    saet_table_of_held_out(r->c, &f->window->held_out, f->data, f->order, place->first_row,
+                           place->first_row + place->rows);
     int64_t done = 0;
-    while (done < place->rows && !f->data->cancelled) {
+    while (done < place->rows && !f->data->cancelled && saet_ok(r->c)) {
         int64_t row = place->first_row + done;
         int64_t end = row + min_i64(f->chunk_rows, place->rows - done);
         int64_t count = saet_pipe_read_to(r->c, f->data, end, NULL) - row;
@@ -185,6 +200,7 @@ static void load_from_pipe(filler *f) {
         /* The producer waits meanwhile, so all readers help with all that has come. */
         count = min_i64(f->data->streams->end_row - row, place->rows - done);
         load_slots(f, done, done + count);
+        if (!failed_reader(f)) read_held_out_before(f, row + count);
         if (failed_reader(f)) break;
         done += count;
     }
@@ -202,12 +218,13 @@ void saet_fill_window(filler *f, window *w) {
     if (f->data->cancelled || failed_reader(f) || !saet_rows_check_finite(r->c, f->data, &f->list))
         return;
 
-    saet_rows_screen(f->data, &f->list, f->drop_factor, &w->warning);
-    for (int64_t slot = 0; w->kept && slot < slots_of_rank(f->data, f->order); slot++)
-        w->kept[slot] = slot < f->list.count && f->list.kept[slot];
-    w->count = w->kept ? 0
-                       : saet_order_shuffle(f->order, w->place.number, f->list.kept, f->list.count,
-                                            f->slots);
+    set_held_out_apart(f);
+    saet_rows_screen(f->data, &f->list, &w->warning);
+    for (int64_t slot = 0; w->kinds && slot < slots_of_rank(f->data, f->order); slot++)
+        w->kinds[slot] = slot < f->list.count ? f->list.kinds[slot] : LEFT_OUT;
+    w->count = w->kinds ? 0
+                        : saet_order_shuffle(f->order, w->place.number, f->list.kinds,
+                                             f->list.count, f->data->outliers, f->slots);
     /* This copy is the last on the stream, so when it has arrived, every reader's have. */
     if (send(r, w->slots->data, f->slots, (size_t)w->count * sizeof *f->slots, r->stages))
         wait_for(r, r->stages->copied);

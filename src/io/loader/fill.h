@@ -7,8 +7,7 @@
 typedef struct filler filler;
 
 /* Takes the host memory that fills will need. NULL on error. */
-filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *order,
-                        double drop_factor);
+filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *order);
 /* No fill may be running. NULL is allowed. */
 void saet_filler_free(filler *f);
 /* Fills the window that `w->place` asks for. At the end of a pipe it sets `place.rows` to 0. */

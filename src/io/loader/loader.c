@@ -17,6 +17,7 @@ static void free_loader(saet_ctx *c, void *object) {
     free(loader->state);
     json_decref(loader->place.piece.position);
     json_decref(loader->settings);
+    saet_held_free(c, loader);
     saet_dataset_free(c, &loader->data);
 }
 
@@ -55,9 +56,8 @@ static saet_array batch_rows(saet_ctx *c, const stream *s, saet_tensor batch, in
                            SAET_SHAPE(count, s->width), whole.dtype, whole.device);
 }
 
-/* Scales and converts rows on their way into a batch. */
-static void copy_rows(saet_ctx *c, const saet_loader *loader, const stream *s, saet_array dst,
-                      saet_array src, const int32_t *ids) {
+void saet_loader_copy_rows(saet_ctx *c, const saet_loader *loader, const stream *s, saet_array dst,
+                           saet_array src, const int32_t *ids) {
     device *d = loader->device;
     if (saet_ok(c)) d->interface->copy_rows(c, d, &(row_copy){dst, src, ids, s->scale});
 }
@@ -66,14 +66,15 @@ static void gather(saet_ctx *c, saet_loader *loader, int64_t count) {
     const window *w = loader->window;
     for (int i = 0; i < loader->data.count; i++) {
         const stream *s = &loader->data.streams[i];
-        if (s->absent) continue;
+        if (!stream_is_in_batches(s)) continue;
         saet_tensor *batch = &loader->gathering[i];
         if (saet_is_none(*batch))
             *batch = saet_loader_new_batch(c, loader, s, loader->options.batch);
         saet_shape shape = SAET_SHAPE(rows_in_memory(&loader->data, &loader->order), s->width);
-        copy_rows(c, loader, s, batch_rows(c, s, *batch, loader->gathered, count),
-                  saet_array_over(w->values[i]->data, shape, s->dtype, loader->device->tag),
-                  element_at(w->slots->data, SAET_I32, loader->offset));
+        saet_loader_copy_rows(
+            c, loader, s, batch_rows(c, s, *batch, loader->gathered, count),
+            saet_array_over(w->values[i]->data, shape, s->dtype, loader->device->tag),
+            element_at(w->slots->data, SAET_I32, loader->offset));
     }
     if (!saet_ok(c)) return;
     loader->gathered += count;
@@ -109,7 +110,8 @@ static bool next_window(saet_ctx *c, saet_loader *loader) {
     if (!next || !check_for_cut(c, loader, next)) return false;
     window *w = saet_prefetch_take(c, loader->prefetcher);
     if (!w) return false;
-    if (w->kept) saet_ranks_order_window(c, loader, w);
+    if (w->kinds) saet_ranks_order_window(c, loader, w);
+    saet_held_add(c, loader, &w->held_out);
     if (loader->window) loader->offset = 0; /* in the first, a resumed loader has an offset */
     loader->window = w;
     saet_loader_warn(loader, &w->warning);
@@ -131,12 +133,12 @@ static saet_tensor shortened(saet_ctx *c, const saet_loader *loader, const strea
 static void hand_over(saet_ctx *c, saet_loader *loader) {
     for (int i = 0; i < loader->data.count; i++) {
         const stream *s = &loader->data.streams[i];
-        if (!s->absent && loader->gathered < loader->options.batch)
+        if (stream_is_in_batches(s) && loader->gathered < loader->options.batch)
             loader->gathering[i] = shortened(c, loader, s, loader->gathering[i]);
     }
     if (!saet_ok(c)) return;
     for (int i = 0; i < loader->data.count; i++) {
-        if (loader->data.streams[i].absent) continue;
+        if (!stream_is_in_batches(&loader->data.streams[i])) continue;
         loader->batch[i] = saet_temporary(c, loader->gathering[i]);
         loader->gathering[i] = SAET_NONE;
     }
@@ -186,7 +188,7 @@ saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader) {
     return saet_ok(c) ? loader->batch[0] : SAET_NONE;
 }
 
-static const stream *stream_at(saet_ctx *c, const saet_loader *loader, int index) {
+const stream *saet_loader_stream(saet_ctx *c, const saet_loader *loader, int index) {
     if (!saet_object_check(c, &saet_loader_type, loader)) return NULL;
     if (index >= 0 && index < loader->data.count) return &loader->data.streams[index];
     saet_fail(c, SAET_ERROR_ARGUMENT, "the loader has %d streams, and none numbered %d",
@@ -195,73 +197,30 @@ static const stream *stream_at(saet_ctx *c, const saet_loader *loader, int index
 }
 
 saet_tensor saet_loader_batch(saet_ctx *c, const saet_loader *loader, int index) {
-    return stream_at(c, loader, index) ? loader->batch[index] : SAET_NONE;
-}
-
-static saet_tensor counting_ids(saet_ctx *c, int64_t count, saet_device tag) {
-    int32_t *ids = saet_io_zeroed(c, count, sizeof *ids);
-    if (!ids) return SAET_NONE;
-    for (int32_t i = 0; i < count; i++) ids[i] = i;
-    saet_tensor t = saet_from_host(c, ids, SAET_SHAPE(count), SAET_I32, tag);
-    free(ids);
-    return t;
-}
-
-saet_tensor saet_loader_held_out(saet_ctx *c, saet_loader *loader, int index, int64_t first,
-                                 int64_t count) {
-    const stream *s = stream_at(c, loader, index);
-    if (first < 0 || count < 1)
-        saet_fail(c, SAET_ERROR_ARGUMENT, "cannot give %" PRId64 " held-out rows from row %" PRId64,
-                  count, first);
-    if (!s || s->width == 0) return SAET_NONE;
-    saet_array all = saet_read(c, s->held_out);
-    if (!saet_ok(c) || first >= all.shape.dims[0]) return SAET_NONE;
-    count = min_i64(count, all.shape.dims[0] - first);
-
-    /* They take the same way as any batch, so that a row has the same bits in both. */
-    saet_device tag = loader->device->tag;
-    const void *rows = element_at(all.data, all.dtype, first * s->width);
-    saet_tensor raw = saet_from_host(c, rows, SAET_SHAPE(count, s->width), all.dtype, tag);
-    saet_tensor ids = counting_ids(c, count, tag),
-                batch = saet_loader_new_batch(c, loader, s, count);
-    copy_rows(c, loader, s, batch_rows(c, s, batch, 0, count), saet_read(c, raw),
-              saet_read(c, ids).data);
-    saet_free(c, ids);
-    saet_free(c, raw);
-    if (saet_ok(c)) return saet_temporary(c, batch);
-    saet_free(c, batch);
-    return SAET_NONE;
-}
-
-saet_tensor saet_loader_held_out_numbers(saet_ctx *c, const saet_loader *loader) {
-    return stream_at(c, loader, 0) ? loader->data.held_out_numbers : SAET_NONE;
+    return saet_loader_stream(c, loader, index) ? loader->batch[index] : SAET_NONE;
 }
 
 int64_t saet_loader_rows(saet_ctx *c, const saet_loader *loader) {
-    return stream_at(c, loader, 0) ? loader->epoch_rows : 0;
+    return saet_loader_stream(c, loader, 0) ? loader->epoch_rows : 0;
 }
 
 bool saet_loader_is_endless(saet_ctx *c, const saet_loader *loader) {
-    return stream_at(c, loader, 0) && loader->epoch_rows >= 0 && loader->options.epochs == 0;
-}
-
-int64_t saet_loader_held_out_rows(saet_ctx *c, const saet_loader *loader) {
-    const stream *s = stream_at(c, loader, 0);
-    return s ? saet_dim(c, s->held_out, 0) : 0;
+    return saet_loader_stream(c, loader, 0) && loader->epoch_rows >= 0 &&
+           loader->options.epochs == 0;
 }
 
 int64_t saet_loader_width(saet_ctx *c, const saet_loader *loader, int index) {
-    const stream *s = stream_at(c, loader, index);
+    const stream *s = saet_loader_stream(c, loader, index);
     return s ? s->width : 0;
 }
 
 double saet_loader_scale(saet_ctx *c, const saet_loader *loader, int index) {
-    const stream *s = stream_at(c, loader, index);
+    const stream *s = saet_loader_stream(c, loader, index);
     return s ? s->scale : 0;
 }
 
 saet_tensor saet_loader_mean(saet_ctx *c, const saet_loader *loader, int index) {
-    const stream *s = stream_at(c, loader, index);
+    const stream *s = saet_loader_stream(c, loader, index);
     if (!s || !stream_is_real(s)) return SAET_NONE;
     saet_tensor mean =
         saet_temporary(c, saet_empty(c, SAET_SHAPE(s->width), SAET_F32, loader->device->tag));
@@ -270,17 +229,36 @@ saet_tensor saet_loader_mean(saet_ctx *c, const saet_loader *loader, int index) 
 }
 
 double saet_loader_variance(saet_ctx *c, const saet_loader *loader, int index) {
-    const stream *s = stream_at(c, loader, index);
+    const stream *s = saet_loader_stream(c, loader, index);
     return s ? s->variance : 0;
 }
 
 const char *saet_loader_metadata(saet_ctx *c, const saet_loader *loader, int index,
                                  const char *key) {
-    const stream *s = stream_at(c, loader, index);
+    const stream *s = saet_loader_stream(c, loader, index);
     return s ? json_string_value(json_object_get(s->metadata, key)) : NULL;
 }
 
+const json_t *saet_loader_origin(saet_ctx *c, const saet_loader *loader, int index) {
+    const stream *s = saet_loader_stream(c, loader, index);
+    return s ? s->origin : NULL;
+}
+
+const char *saet_loader_source(saet_ctx *c, const saet_loader *loader, int index, const char *key) {
+    return json_string_value(json_object_get(saet_loader_origin(c, loader, index), key));
+}
+
+outlier_gauge saet_loader_gauge(saet_ctx *c, const saet_loader *loader, int index) {
+    const stream *s = saet_loader_stream(c, loader, index);
+    return s ? s->gauge : (outlier_gauge){.distance = 0};
+}
+
+double saet_loader_outlier_option(saet_ctx *c, const saet_loader *loader) {
+    return saet_loader_stream(c, loader, 0) ? loader->options.drop_outliers : 0;
+}
+
 const char *saet_loader_warning(saet_ctx *c, saet_loader *loader) {
-    if (!stream_at(c, loader, 0) || loader->warnings_fetched == loader->warning_count) return NULL;
+    if (!saet_loader_stream(c, loader, 0) || loader->warnings_fetched == loader->warning_count)
+        return NULL;
     return loader->warnings[loader->warnings_fetched++].text;
 }

@@ -4,12 +4,12 @@
 
 #ifndef CPU_VARIANT
 
-CPU_DECLARE(squared_norms, const saet_array *rows, float *norms);
+CPU_DECLARE(squared_norms, const saet_array *rows, const float *centre, float *norms);
 
 void saet_squared_norms(const saet_ctx *c, const void *rows, saet_dtype dtype, int64_t count,
-                        int64_t width, float *norms) {
+                        int64_t width, const float *centre, float *norms) {
     saet_array array = saet_array_over((void *)rows, SAET_SHAPE(count, width), dtype, SAET_CPU);
-    CPU_PICK(c, squared_norms, dtype)(&array, norms);
+    CPU_PICK(c, squared_norms, dtype)(&array, centre, norms);
 }
 
 #else
@@ -18,12 +18,17 @@ void saet_squared_norms(const saet_ctx *c, const void *rows, saet_dtype dtype, i
    For the same reason, this file is built with no fused multiply-add. */
 enum { SUMS = 32 };
 
-static real squared_norm(const saet_array *rows, int64_t row) {
+static real squared_norm(const saet_array *rows, int64_t row, const float *centre) {
     int64_t width = rows->shape.dims[1];
-    real sums[SUMS] = {0}, buffer[CHUNK];
+    real sums[SUMS] = {0}, buffer[CHUNK], offsets[CHUNK];
     for (int64_t done = 0; done < width; done += CHUNK) {
         int64_t n = min_i64(CHUNK, width - done), i = 0;
         const real *values = load_reals(buffer, strip_of(rows, row * width + done), n);
+        if (centre) {
+            VECTORIZE
+            for (int64_t j = 0; j < n; j++) offsets[j] = values[j] - centre[done + j];
+            values = offsets;
+        }
         for (; i + SUMS <= n; i += SUMS) {
             VECTORIZE
             for (int lane = 0; lane < SUMS; lane++)
@@ -36,9 +41,9 @@ static real squared_norm(const saet_array *rows, int64_t row) {
     return sums[0];
 }
 
-CPU_FUNCTION(squared_norms, const saet_array *rows, float *norms) {
+CPU_FUNCTION(squared_norms, const saet_array *rows, const float *centre, float *norms) {
     for (int64_t row = 0; row < rows->shape.dims[0]; row++)
-        norms[row] = (float)squared_norm(rows, row);
+        norms[row] = (float)squared_norm(rows, row, centre);
 }
 
 #endif

@@ -1,14 +1,17 @@
 #include "io/loader/order.h"
 
 #include "io/common.h"
+#include "io/loader/outliers.h"
 #include "saetape/random.h"
 
 #include <stdlib.h>
 
 enum {
-    BLOCK_ROWS = 32,      /* 48 KiB of GPT-2's rows: a good read for an SSD */
-    FEWEST_BLOCKS = 1024, /* in a window: a small one gets shorter blocks */
-    STRETCH_ROWS = 1024,  /* several contexts, so that few held-out rows share one with training */
+    BLOCK_ROWS = 32,       /* 48 KiB of GPT-2's rows: a good read for an SSD */
+    FEWEST_BLOCKS = 1024,  /* in a window: a small one gets shorter blocks */
+    FEWEST_STRETCHES = 64, /* so that the held-out rows stand for all of the data */
+    STRETCH_ROWS = 256,    /* at most: long enough for passages of text */
+    MIDDLE_STRETCH_ROWS = 1024,
     SAMPLE_RUN_ROWS = 8,
     FEISTEL_ROUNDS = 6
 };
@@ -16,25 +19,26 @@ enum {
 /* The loader's streams of random numbers, far from those that a model is likely to use. */
 #define BLOCK_STREAMS (UINT64_C(1) << 62)
 #define WINDOW_STREAMS (UINT64_C(2) << 62)
+#define STRETCH_STREAMS (UINT64_C(3) << 62)
 
-void saet_order_files(row_order *order, int64_t total, int64_t held_out, int64_t window_rows) {
+static int64_t stretch_rows(const row_order *order) {
+    if (order->stretch_place == AT_THE_START) return max_i64(order->held_out, 1);
+    if (order->stretch_place == IN_THE_MIDDLE) return MIDDLE_STRETCH_ROWS;
+    return min_i64(max_i64(order->held_out / FEWEST_STRETCHES, 1), STRETCH_ROWS);
+}
+
+void saet_order_hold_out(row_order *order, int64_t total, int64_t held_out) {
     order->rows = total - held_out;
     order->held_out = held_out;
-    order->stretches = min_i64(divide_up(held_out, STRETCH_ROWS), order->rows);
+    order->stretches = min_i64(divide_up(held_out, stretch_rows(order)), order->rows);
     order->gap = order->rows / max_i64(order->stretches, 1);
-    order->rows_before_first_stretch = order->gap / 2;
+}
+
+void saet_order_files(row_order *order, int64_t window_rows) {
     order->block_rows = min_i64(BLOCK_ROWS, max_i64(window_rows / FEWEST_BLOCKS, 1));
     order->blocks = divide_up(order->rows, order->block_rows);
     order->windows = divide_up(order->blocks, window_rows / order->block_rows);
     order->window_rows = divide_up(order->blocks, order->windows) * order->block_rows;
-}
-
-void saet_order_pipe(row_order *order, int64_t seen, int64_t held_out, int64_t window_rows) {
-    order->rows = seen - held_out;
-    order->held_out = held_out;
-    order->stretches = 1;
-    order->gap = order->windows = INT64_MAX;
-    order->window_rows = window_rows;
 }
 
 /* Where part `index` starts, when `total` is cut into `parts` that differ by at most 1. */
@@ -42,39 +46,52 @@ static int64_t part_start(int64_t total, int64_t parts, int64_t index) {
     return index * (total / parts) + min_i64(index, total % parts);
 }
 
-/* A training row's number in the data, which counts the held-out rows too. */
-static int64_t data_row(const row_order *order, int64_t training_row) {
-    int64_t past_first = training_row - order->rows_before_first_stretch;
-    if (order->held_out == 0 || past_first < 0) return training_row;
-    int64_t passed = min_i64(past_first / order->gap + 1, order->stretches);
+/* The training rows before a stretch. Even spacing could beat with the length of the contexts. */
+static int64_t rows_before(const row_order *order, int64_t stretch) {
+    if (order->stretch_place == AT_THE_START) return 0;
+    if (order->stretch_place == IN_THE_MIDDLE) return stretch * order->gap + order->gap / 2;
+    saet_rng rng = saet_rng_new(0, STRETCH_STREAMS + (uint64_t)stretch);
+    return stretch * order->gap + (int64_t)saet_rng_below(&rng, (uint64_t)order->gap);
+}
+
+int64_t saet_order_data_row(const row_order *order, int64_t training_row) {
+    if (order->held_out == 0) return training_row;
+    int64_t near = min_i64(training_row / order->gap, order->stretches - 1);
+    int64_t passed = near + (training_row >= rows_before(order, near));
     return training_row + part_start(order->held_out, order->stretches, passed);
 }
 
 /* Lists training rows [start, start + count). */
 static void list_run(const row_order *order, int64_t start, int64_t count, int64_t *rows) {
-    int64_t first = data_row(order, start);
-    bool unbroken = data_row(order, start + count - 1) == first + count - 1;
-    for (int64_t i = 0; i < count; i++) rows[i] = unbroken ? first + i : data_row(order, start + i);
+    int64_t first = saet_order_data_row(order, start);
+    bool unbroken = saet_order_data_row(order, start + count - 1) == first + count - 1;
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = unbroken ? first + i : saet_order_data_row(order, start + i);
 }
 
-int64_t saet_order_held_out(const row_order *order, int64_t *rows) {
-    for (int64_t stretch = 0, i = 0; stretch < order->stretches; stretch++)
-        for (; i < part_start(order->held_out, order->stretches, stretch + 1); i++)
-            rows[i] = order->rows_before_first_stretch + stretch * order->gap + i;
-    return order->held_out;
+int64_t saet_order_held_out(const row_order *order, int64_t first, int64_t end, int64_t *rows) {
+    int64_t count = 0;
+    for (int64_t stretch = 0; stretch < order->stretches; stretch++) {
+        int64_t before = rows_before(order, stretch);
+        int64_t start = before + part_start(order->held_out, order->stretches, stretch);
+        int64_t stop = before + part_start(order->held_out, order->stretches, stretch + 1);
+        for (int64_t row = max_i64(start, first); row < min_i64(stop, end); row++, count++)
+            if (rows) rows[count] = row;
+    }
+    return count;
 }
 
-int64_t saet_order_sample(const row_order *order, int64_t most, int64_t *rows) {
-    if (order->rows <= most) {
-        list_run(order, 0, order->rows, rows);
-        return order->rows;
+int64_t saet_order_sample(const row_order *order, int64_t among, int64_t most, int64_t *rows) {
+    if (among <= most) {
+        list_run(order, 0, among, rows);
+        return among;
     }
     /* One run from each equal part, at a random place, lest it beat with the context length. */
     saet_rng rng = saet_rng_new(0, 0);
     int64_t runs = most / SAMPLE_RUN_ROWS;
-    uint64_t places = (uint64_t)(order->rows / runs - SAMPLE_RUN_ROWS + 1);
+    uint64_t places = (uint64_t)(among / runs - SAMPLE_RUN_ROWS + 1);
     for (int64_t i = 0; i < runs; i++) {
-        int64_t start = part_start(order->rows, runs, i) + (int64_t)saet_rng_below(&rng, places);
+        int64_t start = part_start(among, runs, i) + (int64_t)saet_rng_below(&rng, places);
         list_run(order, start, SAMPLE_RUN_ROWS, rows + i * SAMPLE_RUN_ROWS);
     }
     return runs * SAMPLE_RUN_ROWS;
@@ -122,12 +139,7 @@ int64_t saet_order_window(const row_order *order, int64_t window, int64_t *rows)
     return count;
 }
 
-int64_t saet_order_shuffle(const row_order *order, int64_t window, const bool *kept, int64_t listed,
-                           int32_t *slots) {
-    int64_t count = 0;
-    for (int32_t slot = 0; slot < listed; slot++)
-        if (kept[slot]) slots[count++] = slot;
-    if (order->in_order) return count;
+static void shuffle(const row_order *order, int64_t window, int32_t *slots, int64_t count) {
     saet_rng rng = saet_rng_new(order->seed, WINDOW_STREAMS + (uint64_t)window);
     for (int64_t i = count - 1; i > 0; i--) {
         uint64_t j = saet_rng_below(&rng, (uint64_t)i + 1);
@@ -135,5 +147,21 @@ int64_t saet_order_shuffle(const row_order *order, int64_t window, const bool *k
         slots[j] = slots[i];
         slots[i] = chosen;
     }
+}
+
+int64_t saet_order_shuffle(const row_order *order, int64_t window, const row_kind *kinds,
+                           int64_t listed, outlier_use outliers, int32_t *slots) {
+    int64_t of_kind[OUTLIER_ROW + 1] = {0}, count = 0;
+    for (int64_t slot = 0; slot < listed; slot++) of_kind[kinds[slot]]++;
+    int64_t all = of_kind[USUAL_ROW] + of_kind[OUTLIER_ROW];
+    /* The data has moved on since the sample, as a pipe's may. */
+    if (outliers == ANOTHER_ROW && !are_rare(of_kind[OUTLIER_ROW], all)) outliers = THE_OUTLIER;
+
+    for (int32_t slot = 0; slot < listed; slot++)
+        if (kinds[slot] == USUAL_ROW || (kinds[slot] == OUTLIER_ROW && outliers == THE_OUTLIER))
+            slots[count++] = slot;
+    if (!order->in_order) shuffle(order, window, slots, count);
+    /* The first rows come again, so that a run has as many steps as its schedule. */
+    for (int64_t i = 0; outliers == ANOTHER_ROW && count < all; i++) slots[count++] = slots[i];
     return count;
 }

@@ -9,34 +9,43 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* What is known of a row once it is read. A byte, so that ranks can exchange them. */
+typedef uint8_t row_kind;
+enum { LEFT_OUT, USUAL_ROW, OUTLIER_ROW };
+
+/* What batches have in an outlier's place. */
+typedef enum { THE_OUTLIER, ANOTHER_ROW, NOTHING } outlier_use;
+
 typedef struct {
     uint64_t seed;
     bool in_order;
     int64_t rows;     /* for training */
-    int64_t held_out; /* in `stretches`, with `gap` training rows between one and the next */
+    int64_t held_out; /* in `stretches`: one somewhere in each `gap` training rows */
     int64_t stretches, gap;
-    int64_t rows_before_first_stretch;
+    enum { AT_RANDOM, IN_THE_MIDDLE, AT_THE_START } stretch_place;
     int64_t block_rows, blocks;
     int64_t windows;     /* in an epoch */
     int64_t window_rows; /* at most */
 } row_order;
 
-/* Lays out `total` rows, of which fewer are held out, in windows of at most `window_rows`. */
-void saet_order_files(row_order *order, int64_t total, int64_t held_out, int64_t window_rows);
-/* Lays out a pipe, of which `seen` rows have come. The held-out rows are its first. */
-void saet_order_pipe(row_order *order, int64_t seen, int64_t held_out, int64_t window_rows);
+/* Holds out some of `total` rows, but not all. The order's stretch_place must be set. */
+void saet_order_hold_out(row_order *order, int64_t total, int64_t held_out);
+/* Lays out the training rows of files in windows of at most `window_rows`. */
+void saet_order_files(row_order *order, int64_t window_rows);
+/* A training row's number in the data, which counts the held-out rows too. */
+int64_t saet_order_data_row(const row_order *order, int64_t training_row);
 
 /* Each of these lists rows in ascending order, and returns how many. */
 
-int64_t saet_order_held_out(const row_order *order, int64_t *rows);
-/* At most `most` training rows from all over the data, whatever the seed. */
-int64_t saet_order_sample(const row_order *order, int64_t most, int64_t *rows);
+/* The held-out rows in [first, end). With NULL `rows` it only counts them. */
+int64_t saet_order_held_out(const row_order *order, int64_t first, int64_t end, int64_t *rows);
+/* At most `most` rows from all over the first `among` training rows, whatever the seed. */
+int64_t saet_order_sample(const row_order *order, int64_t among, int64_t most, int64_t *rows);
 /* A window of files. Windows are numbered on through the epochs. */
 int64_t saet_order_window(const row_order *order, int64_t window, int64_t *rows);
 
-/* Lists the kept ones of a window's slots in the order in which they are given out, and returns how
-   many. */
-int64_t saet_order_shuffle(const row_order *order, int64_t window, const bool *kept, int64_t listed,
-                           int32_t *slots);
+/* Lists a window's slots in the order in which they are given out, and returns how many. */
+int64_t saet_order_shuffle(const row_order *order, int64_t window, const row_kind *kinds,
+                           int64_t listed, outlier_use outliers, int32_t *slots);
 
 #endif

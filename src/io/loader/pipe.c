@@ -112,9 +112,22 @@ static store store_of(const pipe_reader *pipe, const piece *p) {
     return (store){.name = pipe->name, .memory = p->bytes, .size = p->size};
 }
 
+/* Tokens that go wrong in the middle of a run are not worth ending it for. */
+static bool add_shard_or_blank(saet_ctx *c, dataset *data, stream *s, const catalog *cat) {
+    int64_t shards = s->shard_count, first_row = s->end_row, end_row = data->streams->end_row;
+    if (saet_stream_add_shard(c, s, cat, &data->scratch) && s->end_row == end_row) return true;
+    if (saet_error_status(c) == SAET_ERROR_INPUT) saet_clear_error(c);
+    s->shard_count = shards;
+    s->end_row = first_row;
+    return end_row == first_row ? saet_ok(c) : saet_stream_add_blank(c, s, end_row - first_row);
+}
+
 static bool add_shards(saet_ctx *c, dataset *data, const catalog *cat) {
     for (stream *s = data->streams; s < streams_end(data); s++)
-        if (!saet_stream_add_shard(c, s, cat, &data->scratch)) return false;
+        if (!(s->held_out_only && s->settled && !s->absent
+                  ? add_shard_or_blank(c, data, s, cat)
+                  : saet_stream_add_shard(c, s, cat, &data->scratch)))
+            return false;
     return saet_dataset_check_aligned(c, data);
 }
 

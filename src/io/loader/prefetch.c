@@ -35,14 +35,14 @@ static bool window_new(saet_ctx *c, prefetcher *p, window *w) {
     if (!w->values) return false;
     w->slots = saet_storage_new(c, d, d->memory, (size_t)slots * sizeof(int32_t));
     for (stream *s = p->data->streams; s < streams_end(p->data); s++) {
-        if (s->absent) continue;
+        if (!stream_is_in_batches(s)) continue;
         size_t bytes = (size_t)(rows_in_memory(p->data, p->order) * stream_row_bytes(s));
         storage *values = saet_storage_new(c, d, d->memory, bytes);
         w->values[s - p->data->streams] = values;
         if (values && p->data->ranks > 1) clear_last_row(c, p, s, values);
     }
     if (p->data->ranks > 1)
-        w->kept = saet_io_zeroed(c, slots_of_rank(p->data, p->order), sizeof *w->kept);
+        w->kinds = saet_io_zeroed(c, slots_of_rank(p->data, p->order), sizeof *w->kinds);
     return saet_ok(c) &&
            saet_device_succeeded(c, d, d->interface->event_new(d, &w->last_use, false));
 }
@@ -53,8 +53,9 @@ static void window_free(prefetcher *p, window *w) {
     saet_storage_release(w->slots);
     if (w->last_use) d->interface->event_free(d, w->last_use);
     json_decref(w->place.piece.position);
-    free(w->kept);
+    free(w->kinds);
     free(w->values);
+    saet_table_free(&w->held_out, p->data);
 }
 
 static void *fill_ahead(void *argument) {
@@ -83,12 +84,12 @@ static void start_fill(saet_ctx *c, prefetcher *p, window *w, window_place place
 }
 
 prefetcher *saet_prefetch_new(saet_ctx *c, device *d, dataset *data, const row_order *order,
-                              double drop_factor, window_place first, int64_t end_window) {
+                              window_place first, int64_t end_window) {
     prefetcher *p = saet_io_zeroed(c, 1, sizeof *p);
     if (!p) return NULL;
     *p = (prefetcher){.device = d, .data = data, .order = order, .end_window = end_window};
     sem_init(&p->filled, 0, 0);
-    p->filler = saet_filler_new(c, d, data, order, drop_factor);
+    p->filler = saet_filler_new(c, d, data, order);
     if (p->filler && window_new(c, p, &p->windows[0]) && window_new(c, p, &p->windows[1]))
         start_fill(c, p, p->windows, first);
     if (saet_ok(c)) return p;

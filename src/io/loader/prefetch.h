@@ -8,7 +8,7 @@
 
 #include "io/loader/order.h"
 #include "io/loader/pipe.h"
-#include "io/loader/rows.h"
+#include "io/loader/table.h"
 #include "tensor/storage.h"
 
 /* All that it takes to read a window again. */
@@ -20,10 +20,11 @@ typedef struct {
 
 typedef struct {
     window_place place;
-    int64_t count;    /* of rows to give out */
-    storage **values; /* for each stream: [slots, width] */
-    storage *slots;   /* i32: the order in which to give them out */
-    bool *kept;       /* among ranks: for each slot. From these, ranks.c makes `slots` */
+    int64_t count;      /* of rows to give out */
+    storage **values;   /* for each stream: [slots, width] */
+    storage *slots;     /* i32: the order in which to give them out */
+    row_kind *kinds;    /* among ranks: for each slot. From these, ranks.c makes `slots` */
+    row_table held_out; /* of a pipe: those among its rows */
     row_warning warning;
     void *last_use; /* an event */
 } window;
@@ -43,7 +44,7 @@ typedef struct prefetcher prefetcher;
 /* Starts on the window at `first`, and goes on until `end_window` or the end of a pipe. From now
    on the dataset's shards and pipe are the prefetcher's. NULL on error. */
 prefetcher *saet_prefetch_new(saet_ctx *c, device *d, dataset *data, const row_order *order,
-                              double drop_factor, window_place first, int64_t end_window);
+                              window_place first, int64_t end_window);
 /* Stops the threads and frees the windows. NULL is allowed. */
 void saet_prefetch_free(prefetcher *p);
 

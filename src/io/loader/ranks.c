@@ -47,19 +47,42 @@ static void relay_json(saet_ctx *c, json_t **value) {
 }
 
 static void relay_stream(saet_ctx *c, stream *s) {
-    int64_t kind[] = {s->width, s->integers, s->absent};
-    double measures[] = {s->scale, s->variance};
+    int64_t kind[] = {s->width, s->integers, s->absent, s->held_out_only, s->dtype};
+    double measures[] = {s->scale, s->variance, s->gauge.distance};
     if (!saet_merge_bytes(c, kind, sizeof kind) || !saet_merge_bytes(c, measures, sizeof measures))
         return;
     if (saet_rank(c) > 0) /* on rank 0, the threads that read ahead are looking at it */
         *s = (stream){.width = kind[0],
                       .integers = kind[1],
                       .absent = kind[2],
+                      .held_out_only = kind[3],
+                      .dtype = (saet_dtype)kind[4],
                       .scale = measures[0],
-                      .variance = measures[1]};
+                      .variance = measures[1],
+                      .gauge.distance = measures[2]};
     relay_json(c, &s->metadata);
     relay_tensor(c, &s->mean);
-    relay_tensor(c, &s->held_out);
+    relay_tensor(c, &s->gauge.centre);
+    relay_json(c, &s->origin);
+}
+
+/* The rows that rank 0 has held out since the last time. */
+static void relay_held_out(saet_ctx *c, saet_loader *loader) {
+    for (int set = 0; set < HELD_SETS; set++) {
+        int64_t *count = &loader->held[set].count;
+        int64_t end = saet_all_max(c, *count), first = -saet_all_max(c, -*count);
+        if (first == end) continue;
+        saet_scope scope = saet_scope_begin(c);
+        for (int column = 0; column <= loader->data.count; column++) {
+            saet_tensor rows = saet_held_rows(c, loader, set, column, first, end);
+            if (saet_is_none(rows)) continue;
+            if (saet_rank(c) > 0) saet_fill(c, rows, 0);
+            saet_merge_tensor(c, rows);
+        }
+        saet_scope_end(c, scope);
+        *count = end;
+        saet_held_update_numbers(c, loader);
+    }
 }
 
 static void relay_pipe_start(saet_ctx *c, saet_loader *loader) {
@@ -72,7 +95,9 @@ static void relay_pipe_start(saet_ctx *c, saet_loader *loader) {
         data->count = data->streams ? count : 0;
     }
     for (int i = 0; i < data->count; i++) relay_stream(c, &data->streams[i]);
-    relay_tensor(c, &data->held_out_numbers);
+    loader->held_room = saet_all_max(c, loader->held_room);
+    saet_held_update_numbers(c, loader);
+    relay_held_out(c, loader);
 }
 
 void saet_ranks_agree_on_data(saet_ctx *c, saet_loader *loader) {
@@ -101,11 +126,11 @@ static void send_slots(saet_ctx *c, const saet_loader *loader, const window *w, 
 void saet_ranks_order_window(saet_ctx *c, saet_loader *loader, window *w) {
     const dataset *data = &loader->data;
     int64_t share = slots_of_rank(data, &loader->order), first = data->rank * share;
-    bool *kept = saet_io_zeroed(c, share * data->ranks, sizeof *kept);
+    row_kind *kinds = saet_io_zeroed(c, share * data->ranks, sizeof *kinds);
     int32_t *slots = saet_io_zeroed(c, share * data->ranks, sizeof *slots);
-    if (kept && slots && saet_gather_bytes(c, w->kept, kept, (size_t)share * sizeof *kept)) {
-        w->count =
-            saet_order_shuffle(&loader->order, w->place.number, kept, share * data->ranks, slots);
+    if (kinds && slots && saet_gather_bytes(c, w->kinds, kinds, (size_t)share * sizeof *kinds)) {
+        w->count = saet_order_shuffle(&loader->order, w->place.number, kinds, share * data->ranks,
+                                      data->outliers, slots);
         for (int64_t i = 0; i < w->count; i++) {
             bool is_here = slots[i] >= first && slots[i] < first + share;
             slots[i] = (int32_t)(is_here ? slots[i] - first : share);
@@ -113,17 +138,20 @@ void saet_ranks_order_window(saet_ctx *c, saet_loader *loader, window *w) {
         send_slots(c, loader, w, slots);
     }
     free(slots);
-    free(kept);
+    free(kinds);
     share_first_warning(c, &w->warning);
 }
 
 void saet_ranks_merge_batch(saet_ctx *c, saet_loader *loader) {
     if (!saet_ok(c)) return;
     int64_t rows = saet_is_none(loader->batch[0]) ? 0 : saet_dim(c, loader->batch[0], 0);
-    if (loader->relays_pipe) rows = saet_all_max(c, rows);
+    if (loader->relays_pipe) {
+        rows = saet_all_max(c, rows);
+        relay_held_out(c, loader);
+    }
     for (int i = 0; i < loader->data.count && rows > 0; i++) {
         const stream *s = &loader->data.streams[i];
-        if (s->absent) continue;
+        if (!stream_is_in_batches(s)) continue;
         if (saet_is_none(loader->batch[i])) {
             loader->batch[i] = saet_temporary(c, saet_loader_new_batch(c, loader, s, rows));
             saet_fill(c, loader->batch[i], 0);

@@ -8,8 +8,8 @@
 typedef struct {
     int64_t count, room;
     int64_t *rows; /* ascending, so that neighbours are read together */
-    bool *kept;    /* false where a mask or the outlier limit leaves the row out */
-    float *norms;  /* squared: [streams, room] */
+    row_kind *kinds;
+    float *norms; /* squared distances from each stream's centre: [streams, room] */
 } row_list;
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
 /* Free the list even on error. */
 bool saet_rows_new(saet_ctx *c, row_list *list, const dataset *data, int64_t room);
 void saet_rows_free(row_list *list);
-/* Sets the count once `rows` is filled in, with every row kept. */
+/* Sets the count once `rows` is filled in, with every row usual. */
 void saet_rows_begin(row_list *list, int64_t count);
 
 static inline float *rows_norms(const row_list *list, const dataset *data, const stream *s) {
@@ -32,10 +32,11 @@ static inline float *rows_norms(const row_list *list, const dataset *data, const
    different slots at once. */
 bool saet_rows_read(saet_ctx *c, const dataset *data, const stream *s, row_list *list,
                     int64_t first, int64_t count, void *values);
-/* Refuses the first kept row that holds a NaN or an infinity. */
+/* Refuses a row whose token or position differs between two streams. */
+bool saet_rows_check_paired(saet_ctx *c, const dataset *data, const row_list *list);
+/* Refuses the first row that holds a NaN or an infinity, unless it is left out. */
 bool saet_rows_check_finite(saet_ctx *c, const dataset *data, const row_list *list);
-/* Leaves out the rows above `drop_factor` times the median norm, unless that is 0, and describes
-   the worst outlier. */
-void saet_rows_screen(const dataset *data, row_list *list, double drop_factor, row_warning *worst);
+/* Marks the outliers, and describes the worst if batches are to be without it. */
+void saet_rows_screen(const dataset *data, row_list *list, row_warning *worst);
 
 #endif

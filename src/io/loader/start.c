@@ -13,6 +13,7 @@
 
 enum {
     MOST_ROWS = 1 << 30, /* in a batch, a buffer or the held-out set: slots are 32-bit */
+    FEWEST_TO_MEASURE = 256,
     AUTO_HOLDOUT_SHARE = 20,
     AUTO_HOLDOUT_MOST = 32768
 };
@@ -24,8 +25,9 @@ static const char *problem_with(const saet_loader_options *o) {
         return "holdout must be from 0 to 2^30 rows";
     if (o->epochs < 0) return "epochs must not be negative";
     if (o->pipe_rows < 0) return "pipe_rows must not be negative";
-    if (o->drop_outliers != 0 && !(o->drop_outliers > 1 && isfinite(o->drop_outliers)))
-        return "factor for dropping outliers must be above 1, or 0 for none";
+    if (o->drop_outliers != 0 && o->drop_outliers != SAET_KEEP_OUTLIERS &&
+        !(o->drop_outliers > 1 && isfinite(o->drop_outliers)))
+        return "factor for dropping outliers must be above 1";
     return NULL;
 }
 
@@ -48,24 +50,49 @@ static bool check_holdout(saet_ctx *c, int64_t held_out, int64_t rows) {
                   held_out, rows);
 }
 
-static bool survey(saet_ctx *c, saet_loader *loader) {
-    double drop_factor = loader->options.drop_outliers;
+static bool survey(saet_ctx *c, saet_loader *loader, int64_t among) {
     row_warning warning = {0};
-    loader->fingerprint =
-        saet_survey_sample(c, &loader->data, &loader->order, drop_factor, &warning);
-    saet_loader_warn(loader, &warning);
-    saet_survey_held_out(c, &loader->data, &loader->order, drop_factor, &warning);
+    loader->fingerprint = saet_survey_sample(c, &loader->data, &loader->order, among, &warning);
     saet_loader_warn(loader, &warning);
     return saet_ok(c);
 }
 
+/* The survey comes first, as it tells what an outlier is. */
+static bool read_held_out(saet_ctx *c, saet_loader *loader) {
+    const dataset *data = &loader->data;
+    row_table table = {0};
+    row_warning warning = {0};
+    if (saet_table_of_held_out(c, &table, data, &loader->order, 0, INT64_MAX) &&
+        saet_table_read(c, &table, data, table.list.room) &&
+        saet_rows_check_finite(c, data, &table.list)) {
+        saet_rows_screen(data, &table.list, &warning);
+        saet_loader_warn(loader, &warning);
+        saet_held_add(c, loader, &table);
+    }
+    saet_table_free(&table, data);
+    return saet_ok(c);
+}
+
+static bool hold_out(saet_ctx *c, saet_loader *loader, int64_t total, int64_t held_out) {
+    if (!check_holdout(c, held_out, total)) return false;
+    saet_order_hold_out(&loader->order, total, held_out);
+    loader->held_room = held_out;
+    return true;
+}
+
+static int64_t rows_to_hold_out(const saet_loader *loader, int64_t total) {
+    if (loader->options.holdout != SAET_HOLDOUT_AUTO) return loader->options.holdout;
+    return min_i64(total / AUTO_HOLDOUT_SHARE, AUTO_HOLDOUT_MOST);
+}
+
 static bool start_files(saet_ctx *c, saet_loader *loader, const json_t *saved) {
-    int64_t rows = loader->data.streams->end_row, held_out = loader->options.holdout;
-    if (held_out == SAET_HOLDOUT_AUTO)
-        held_out = min_i64(rows / AUTO_HOLDOUT_SHARE, AUTO_HOLDOUT_MOST);
-    if (!check_holdout(c, held_out, rows)) return false;
-    saet_order_files(&loader->order, rows, held_out, settle_buffer(loader));
-    if (!saet_state_settle(c, loader, saved) || !survey(c, loader)) return false;
+    int64_t rows = loader->data.streams->end_row;
+    loader->order.stretch_place = loader->data.first_rules ? IN_THE_MIDDLE : AT_RANDOM;
+    if (!hold_out(c, loader, rows, rows_to_hold_out(loader, rows))) return false;
+    saet_order_files(&loader->order, settle_buffer(loader));
+    if (!saet_state_settle(c, loader, saved) || !survey(c, loader, loader->order.rows) ||
+        !read_held_out(c, loader))
+        return false;
     if (saved && saet_state_number(c, saved, "fingerprint") != loader->fingerprint)
         return REFUSE(c, "cannot resume: the data's values are not those that the run began with");
     loader->epoch_rows = saet_count_unmasked(c, &loader->data, &loader->order);
@@ -95,18 +122,41 @@ static bool start_pipe_at(saet_ctx *c, saet_loader *loader, int64_t number, int6
     return saet_ok(c);
 }
 
+static void lay_out_pipe(saet_loader *loader) {
+    loader->order.windows = INT64_MAX;
+    loader->order.window_rows = settle_buffer(loader);
+}
+
+/* Waits for a sample's training rows, and returns how many have come. */
+static int64_t read_sample(saet_ctx *c, saet_loader *loader) {
+    dataset *data = &loader->data;
+    int64_t rows = saet_sample_rows(data), end = saet_order_data_row(&loader->order, rows - 1) + 1;
+    int64_t seen = saet_pipe_read_to(c, data, end, loader->options.stop);
+    rows = seen - saet_order_held_out(&loader->order, 0, seen, NULL);
+    /* The scale is for good, even when the run is resumed with all the rows that were meant. */
+    if (rows < FEWEST_TO_MEASURE && seen < loader->options.pipe_rows)
+        saet_fail(c, SAET_ERROR_IO,
+                  "%s ended after only %" PRId64 " rows: see why the producer stopped",
+                  saet_pipe_name(data->pipe), seen);
+    return check_holdout(c, rows > 0 ? 0 : loader->order.held_out, seen) ? rows : 0;
+}
+
+/* Held-out rows are spread over the rows that are sure to come. If none are, they are the first. */
 static bool start_pipe(saet_ctx *c, saet_loader *loader) {
     dataset *data = &loader->data;
-    const volatile sig_atomic_t *stop = loader->options.stop;
     if (!read_first_row(c, loader, 0)) return false;
-    int64_t held_out = loader->options.holdout;
-    if (held_out == SAET_HOLDOUT_AUTO)
-        held_out =
-            saet_pipe_read_to(c, data, shuffle_buffer_rows(data) / 2, stop) / AUTO_HOLDOUT_SHARE;
-    int64_t seen = saet_pipe_read_to(c, data, held_out + saet_sample_rows(data), stop);
-    if (!saet_ok(c) || !check_holdout(c, held_out, seen)) return false;
-    saet_order_pipe(&loader->order, seen, held_out, settle_buffer(loader));
-    if (!saet_state_settle(c, loader, NULL) || !survey(c, loader)) return false;
+    int64_t total = loader->options.pipe_rows;
+    if (total == 0 && loader->options.holdout == SAET_HOLDOUT_AUTO)
+        total = saet_pipe_read_to(c, data, shuffle_buffer_rows(data) / 2, loader->options.stop);
+    int64_t held_out = rows_to_hold_out(loader, total);
+    bool is_spread = loader->options.pipe_rows > held_out;
+    loader->order.stretch_place = is_spread ? AT_RANDOM : AT_THE_START;
+    hold_out(c, loader, is_spread ? total : INT64_MAX, held_out);
+    lay_out_pipe(loader);
+    int64_t sample_rows = read_sample(c, loader);
+    if (!saet_state_settle(c, loader, NULL) || !survey(c, loader, sample_rows)) return false;
+    if (is_spread) return start_pipe_at(c, loader, 0, 0);
+    if (!read_held_out(c, loader)) return false;
     saet_pipe_release(data, held_out);
     return start_pipe_at(c, loader, 0, held_out);
 }
@@ -141,22 +191,24 @@ static bool check_new_rows(saet_ctx *c, saet_loader *loader, const json_t *saved
 }
 
 static bool resume_pipe(saet_ctx *c, saet_loader *loader, const json_t *saved) {
-    for (stream *s = loader->data.streams; s < streams_end(&loader->data); s++)
-        if (s->held_out_only) saet_stream_leave_out(s);
     if (!read_first_row(c, loader, loader->place.piece.row)) return false;
     loader->fingerprint = (uint32_t)saet_state_number(c, saved, "fingerprint");
-    saet_order_pipe(&loader->order, 0, 0, settle_buffer(loader));
+    int64_t held_out = loader->data.first_rules ? 0 : saet_state_number(c, saved, "spread_rows");
+    if (held_out > 0)
+        hold_out(c, loader, held_out + saet_state_number(c, saved, "spread_among"), held_out);
+    lay_out_pipe(loader);
     if (!saet_state_settle(c, loader, saved)) return false;
     if (loader->place.rows > loader->order.window_rows)
         return REFUSE(c, "cannot resume: the loader's saved state is damaged");
     bool in_place =
         loader->place.piece.position ? check_position(c, loader) : check_new_rows(c, loader, saved);
-    return in_place && saet_state_load_pipe_start(c, loader, loader->options.pipe_start);
+    return in_place && saet_load_pipe_start(c, loader, loader->options.pipe_start);
 }
 
 static void settle_stream(saet_loader *loader, stream *s) {
     s->settled = true;
-    s->absent = s->absent || s->held_out_only;
+    bool more_are_held_out = loader->data.pipe && loader->order.stretch_place == AT_RANDOM;
+    s->absent = s->absent || (s->held_out_only && !more_are_held_out);
     if (!s->objection) return;
     row_warning warning = {.row = -1 - (s - loader->data.streams)};
     (void)snprintf(warning.text, sizeof warning.text, "%s", s->objection);
@@ -169,13 +221,13 @@ static void start_reading(saet_ctx *c, saet_loader *loader) {
     loader->gathering = saet_io_zeroed(c, data->count, sizeof *loader->gathering);
     loader->batch = saet_io_zeroed(c, data->count, sizeof *loader->batch);
     loader->offset = loader->place_offset;
+    saet_held_update_numbers(c, loader);
     int64_t end_window = 0;
     if (loader->options.epochs == 0 ||
         __builtin_mul_overflow(loader->options.epochs, loader->order.windows, &end_window))
         end_window = INT64_MAX;
     loader->prefetcher =
-        saet_prefetch_new(c, loader->device, data, &loader->order, loader->options.drop_outliers,
-                          loader->place, end_window);
+        saet_prefetch_new(c, loader->device, data, &loader->order, loader->place, end_window);
 }
 
 static void start(saet_ctx *c, saet_loader *loader) {
@@ -193,6 +245,20 @@ static void start(saet_ctx *c, saet_loader *loader) {
     json_decref(saved);
     o->resume = o->pipe_start = NULL;
     if (placed) start_reading(c, loader);
+}
+
+static void choose_rules(saet_loader *loader) {
+    saet_loader_options *o = &loader->options;
+    dataset *data = &loader->data;
+    data->first_rules = saet_state_has_first_rules(o->resume);
+    if (data->first_rules && o->drop_outliers == SAET_KEEP_OUTLIERS) o->drop_outliers = 0;
+    if (o->drop_outliers > 0) {
+        data->outlier_factor = o->drop_outliers;
+        data->outliers = NOTHING;
+    } else if (o->drop_outliers == 0 && !data->first_rules) {
+        data->outlier_factor = USUAL_OUTLIER_FACTOR;
+        data->outliers = o->in_order ? THE_OUTLIER : ANOTHER_ROW;
+    }
 }
 
 /* Rank 0 looks first, as a pipe must be opened only once. */
@@ -231,6 +297,7 @@ saet_loader *saet_loader_new(saet_ctx *c, const saet_stream_options *const *stre
     loader->device = d;
     loader->ranks = saet_ranks(c);
     loader->data.ranks = 1;
+    choose_rules(loader);
     if (loader->ranks > 1)
         start_among_ranks(c, loader, streams, count);
     else if (saet_dataset_open(c, &loader->data, streams, count))

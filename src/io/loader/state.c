@@ -1,16 +1,15 @@
-/* A loader's state as JSON, and a pipe's start as a file. */
+/* A loader's state as JSON. */
 #include "io/loader/loader.h"
 
 #include "io/common.h"
-#include "saetape/io.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* It changes whenever the same settings would give another order. */
-enum { STATE_VERSION = 1 };
+enum { STATE_VERSION = 2 };
+#define VERSION_KEY "the version of the loader's order"
 
 static void set_number(saet_ctx *c, json_t *object, const char *key, int64_t value) {
     saet_json_set(c, object, key, json_integer(value));
@@ -21,7 +20,7 @@ static json_t *settings_of(saet_ctx *c, const saet_loader *loader) {
     const saet_loader_options *o = &loader->options;
     const dataset *data = &loader->data;
     json_t *settings = json_object();
-    set_number(c, settings, "the version of the loader's order", STATE_VERSION);
+    set_number(c, settings, VERSION_KEY, data->first_rules ? 1 : STATE_VERSION);
     saet_json_set(c, settings, "reading from a pipe", json_boolean(data->pipe));
     if (!data->pipe) set_number(c, settings, "the number of rows", data->streams->end_row);
     int in_batches = 0;
@@ -39,7 +38,10 @@ static json_t *settings_of(saet_ctx *c, const saet_loader *loader) {
     saet_json_set(c, settings, "shuffle", json_boolean(!o->in_order));
     set_number(c, settings, "buffer", o->buffer);
     set_number(c, settings, "holdout", o->holdout);
-    saet_json_set(c, settings, "drop-outliers", json_real(o->drop_outliers));
+    /* As train_sae's option: 0 keeps them all. */
+    bool is_default = o->drop_outliers == 0 && !data->first_rules;
+    saet_json_set(c, settings, "drop-outliers",
+                  is_default ? json_null() : json_real(data->outlier_factor));
     return settings;
 }
 
@@ -77,6 +79,9 @@ const char *saet_loader_state(saet_ctx *c, saet_loader *loader) {
         saet_json_set(c, state, "position",
                       place->piece.position ? json_incref(place->piece.position) : json_null());
         set_number(c, state, "first_row_crc", loader->first_row_crc);
+        bool is_spread = loader->order.stretch_place == AT_RANDOM;
+        set_number(c, state, "spread_rows", is_spread ? loader->order.held_out : 0);
+        set_number(c, state, "spread_among", is_spread ? loader->order.rows : 0);
     }
     set_number(c, state, "fingerprint", loader->fingerprint);
     saet_json_set(c, state, "settings", json_incref(loader->settings));
@@ -91,6 +96,14 @@ int64_t saet_state_number(saet_ctx *c, const json_t *state, const char *key) {
     int64_t value = json_integer_value(item);
     if (json_is_integer(item) && value >= 0 && value <= MAX_FILE_BYTES) return value;
     return REFUSE(c, "cannot resume: the loader's saved state lacks a valid %s", key);
+}
+
+bool saet_state_has_first_rules(const char *text) {
+    json_t *state = text ? json_loads(text, 0, NULL) : NULL;
+    bool is_first =
+        json_integer_value(json_object_get(json_object_get(state, "settings"), VERSION_KEY)) == 1;
+    json_decref(state);
+    return is_first;
 }
 
 json_t *saet_state_parse(saet_ctx *c, saet_loader *loader, const char *text) {
@@ -109,94 +122,4 @@ json_t *saet_state_parse(saet_ctx *c, saet_loader *loader, const char *text) {
     if (saet_ok(c)) return state;
     json_decref(state);
     return NULL;
-}
-
-/* A pipe's start holds up to three tensors for each stream. */
-enum { HELD_OUT, MEAN, MEASURES, PARTS };
-enum { SCALE, VARIANCE, MEDIAN_NORM, MEASURE_COUNT };
-
-typedef struct {
-    char text[32];
-} short_name;
-
-static short_name part_name(const dataset *data, const stream *s, int part) {
-    static const char *const parts[PARTS] = {"held_out", "mean", "measures"};
-    short_name name;
-    (void)snprintf(name.text, sizeof name.text, "%d.%s", (int)(s - data->streams), parts[part]);
-    return name;
-}
-
-static short_name fingerprint_text(const saet_loader *loader) {
-    short_name name;
-    (void)snprintf(name.text, sizeof name.text, "%" PRIu32, loader->fingerprint);
-    return name;
-}
-
-static void save_start(saet_ctx *c, const saet_loader *loader, const char *path,
-                       saet_named_tensor *tensors, short_name *names) {
-    const dataset *data = &loader->data;
-    int count = 0;
-    saet_scope scope = saet_scope_begin(c);
-    for (stream *s = data->streams; s < streams_end(data); s++) {
-        if (s->absent) continue;
-        double values[MEASURE_COUNT] = {s->scale, s->variance, s->median_norm};
-        saet_tensor measures =
-            saet_from_host(c, values, SAET_SHAPE(MEASURE_COUNT), SAET_F64, SAET_CPU);
-        saet_tensor parts[PARTS] = {s->held_out, s->mean, saet_temporary(c, measures)};
-        for (int part = 0; part < (s->integers ? 1 : PARTS); part++, count++) {
-            names[count] = part_name(data, s, part);
-            tensors[count] = (saet_named_tensor){names[count].text, parts[part]};
-        }
-    }
-    short_name fingerprint = fingerprint_text(loader);
-    const char *metadata[] = {"fingerprint", fingerprint.text, NULL};
-    saet_save_safetensors(c, path, tensors, count,
-                          SAET_SAVE(.metadata = metadata, .checksum = true));
-    saet_scope_end(c, scope);
-}
-
-void saet_loader_save_pipe_start(saet_ctx *c, const saet_loader *loader, const char *path) {
-    if (!saet_object_check(c, &saet_loader_type, loader) || !loader->data.pipe) return;
-    int64_t most = (int64_t)loader->data.count * PARTS;
-    saet_named_tensor *tensors = saet_io_zeroed(c, most, sizeof *tensors);
-    short_name *names = saet_io_zeroed(c, most, sizeof *names);
-    if (tensors && names) save_start(c, loader, path, tensors, names);
-    free(names);
-    free(tensors);
-}
-
-static void load_stream_start(saet_ctx *c, saet_file *file, const dataset *data, stream *s) {
-    short_name held_out = part_name(data, s, HELD_OUT);
-    int64_t rows = saet_file_shape(c, file, part_name(data, data->streams, HELD_OUT).text).dims[0];
-    s->held_out =
-        saet_empty(c, SAET_SHAPE(rows, s->width), s->integers ? SAET_I64 : SAET_F32, SAET_CPU);
-    saet_file_load_into(c, file, held_out.text, s->held_out);
-    if (s->integers) return;
-    s->mean = saet_empty(c, SAET_SHAPE(s->width), SAET_F64, SAET_CPU);
-    saet_file_load_into(c, file, part_name(data, s, MEAN).text, s->mean);
-
-    double values[MEASURE_COUNT] = {0};
-    saet_tensor measures =
-        saet_wrap(c, values, SAET_SHAPE(MEASURE_COUNT), NULL, SAET_F64, SAET_CPU);
-    saet_file_load_into(c, file, part_name(data, s, MEASURES).text, measures);
-    saet_free(c, measures);
-    s->scale = values[SCALE];
-    s->variance = values[VARIANCE];
-    s->median_norm = values[MEDIAN_NORM];
-}
-
-bool saet_state_load_pipe_start(saet_ctx *c, saet_loader *loader, const char *path) {
-    if (!path) {
-        saet_fail(c, SAET_ERROR_ARGUMENT, "resuming a pipe needs the loader's pipe_start");
-        return false;
-    }
-    saet_file *file = saet_file_open(c, path);
-    saet_file_verify(c, file);
-    const char *fingerprint = saet_file_metadata(c, file, "fingerprint");
-    if (!fingerprint || strcmp(fingerprint, fingerprint_text(loader).text) != 0)
-        saet_fail(c, SAET_ERROR_INPUT, "cannot resume: %s is from another run", path);
-    for (stream *s = loader->data.streams; s < streams_end(&loader->data); s++)
-        if (!s->absent) load_stream_start(c, file, &loader->data, s);
-    saet_file_close(c, file);
-    return saet_ok(c);
 }

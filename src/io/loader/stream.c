@@ -1,6 +1,7 @@
 #include "io/loader/stream.h"
 
 #include "io/common.h"
+#include "io/loader/companions.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,7 +9,6 @@
 #include <string.h>
 
 #define DEFAULT_KEY "activation"
-#define MASK_KEY "mask"
 #define KEY_ADVICE "; choose one with --key"
 
 enum { MAX_WIDTH = 1 << 24 };
@@ -18,7 +18,7 @@ static bool is_16_bit_integer(const element *type) {
 }
 
 static bool could_be_rows(const stream *s, const entry *e) {
-    if (!e->type || strcmp(e->name, MASK_KEY) == 0) return false;
+    if (!e->type || saet_is_mask_name(e->name)) return false;
     if (s->integers) return element_is_integer(e->type);
     return e->shape.rank >= 2 &&
            (element_is_real(e->type) || (s->stated_type && is_16_bit_integer(e->type)));
@@ -87,15 +87,18 @@ static bool agree_on_dtype(saet_ctx *c, stream *s, const element *type, const ch
     return true;
 }
 
-static bool find_mask(saet_ctx *c, const catalog *cat, const entry *values, store *scratch,
-                      shard *out) {
-    const entry *mask = saet_catalog_find(cat, MASK_KEY);
-    if (!mask || mask == values) return true;
-    if (mask->count != out->rows)
-        return REFUSE(c, "%s has a mask of %" PRId64 " entries for %" PRId64 " rows",
-                      cat->file->name, mask->count, out->rows);
-    return saet_entry_readable(c, mask, cat->file->name) &&
-           saet_extent_of(c, cat, mask, scratch, &out->mask);
+static bool append(saet_ctx *c, stream *s, shard added) {
+    shard *shards = saet_realloc(c, s->shards, (size_t)s->shard_count + 1, sizeof *shards);
+    if (!shards) return false;
+    s->shards = shards;
+    added.first_row = s->end_row;
+    s->shards[s->shard_count++] = added;
+    s->end_row += added.rows;
+    return true;
+}
+
+bool saet_stream_add_blank(saet_ctx *c, stream *s, int64_t rows) {
+    return append(c, s, (shard){.rows = rows});
 }
 
 static bool add_entry(saet_ctx *c, stream *s, const catalog *cat, const entry *e, store *scratch) {
@@ -104,32 +107,29 @@ static bool add_entry(saet_ctx *c, stream *s, const catalog *cat, const entry *e
     if (!type) return false;
     if (e->shape.rank == 0) return REFUSE(c, "%s holds a single number, and not rows", name);
     int64_t width = s->integers ? 1 : e->shape.dims[e->shape.rank - 1];
-    shard added = {.file = *cat->file, .first_row = s->end_row, .rows = e->count / width};
+    shard added = {.file = *cat->file, .rows = e->count / width};
     added.file.is_open = false;
     if (!agree_on_width(c, s, width, name) || !agree_on_dtype(c, s, type, name) ||
         !saet_extent_of(c, cat, e, scratch, &added.values) ||
-        !find_mask(c, cat, e, scratch, &added))
+        !saet_find_companions(c, s, cat, e, scratch, &added))
         return false;
     added.values.type = type;
-
-    shard *shards = saet_realloc(c, s->shards, (size_t)s->shard_count + 1, sizeof *shards);
-    if (!shards) return false;
-    s->shards = shards;
-    s->shards[s->shard_count++] = added;
-    s->end_row += added.rows;
+    if (!append(c, s, added)) return false;
     if (s->settled) return true;
     s->width = width;
-    s->masked = s->masked || added.mask.type;
+    for (int i = 0; i < MASK_NAMES; i++) s->masked = s->masked || added.masks[i].type;
     return true;
 }
 
 void saet_stream_leave_out(stream *s) {
+    for (int64_t i = 0; i < s->shard_count; i++) saet_store_close(&s->shards[i].file);
     s->absent = true;
     s->width = s->shard_count = 0;
 }
 
 bool saet_stream_excuse(saet_ctx *c, stream *s) {
-    if (!s->held_out_only || saet_error_status(c) != SAET_ERROR_INPUT) return saet_ok(c);
+    if (!s->held_out_only || s->settled || saet_error_status(c) != SAET_ERROR_INPUT)
+        return saet_ok(c);
     char cause[400];
     (void)snprintf(cause, sizeof cause, "%s", saet_error(c));
     saet_clear_error(c);
@@ -178,7 +178,9 @@ bool saet_stream_raw_entry(saet_ctx *c, const stream *s, const char *file_name, 
 }
 
 void saet_stream_free(saet_ctx *c, stream *s) {
-    saet_free(c, s->held_out);
+    for (int64_t i = 0; i < s->shard_count; i++) saet_store_close(&s->shards[i].file);
+    saet_free(c, s->gauge.centre);
+    json_decref(s->origin);
     saet_free(c, s->mean);
     json_decref(s->metadata);
     free(s->shards);

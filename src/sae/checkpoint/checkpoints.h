@@ -16,11 +16,12 @@ struct tracked {
     saet_ctx *owner;
     void *object;
     saet_tensor tensor;
-    int parameters;        /* an optimiser's, when it was tracked */
-    double first_max_norm; /* an optimiser's, at the start */
-    json_t *settings;      /* or NULL. The item owns it */
-    char *pipe_start;      /* a loader's: that file's path, until it is saved. The item owns it */
-    json_t *pipe_summary;  /* of that file, or NULL. The item owns it */
+    int parameters;              /* an optimiser's, when it was tracked */
+    double first_max_norm;       /* an optimiser's, at the start */
+    json_t *settings;            /* or NULL. The item owns it */
+    char *pipe_start;            /* a loader's: that file's path. The item owns it */
+    int64_t saved_held_out_rows; /* in that file, or -1 before it is saved */
+    json_t *pipe_summary;        /* of that file, or NULL. The item owns it */
 };
 
 enum { MOST_CHECKPOINT_WARNINGS = 8 };

@@ -1,4 +1,4 @@
-/* A pipe's start is saved once, in a file of its own, since its held-out rows are large. Each
+/* A pipe's start is saved in a file of its own, since its held-out rows are large. Each
    checkpoint has a summary of the rest, from which training can go on if that file is lost. */
 #ifndef SAETAPE_SAE_CHECKPOINT_PIPE_START_H
 #define SAETAPE_SAE_CHECKPOINT_PIPE_START_H

@@ -77,8 +77,8 @@ static bool add_item(saet_ctx *c, saet_checkpoints *checkpoints, tracked *item) 
     state_pass pass = {.kind = MEASURING, .host = c};
     saet_pass_item(&pass, item);
     if (checkpoints->resumed && saet_ok(c)) restore(c, checkpoints, item);
-    saet_json_set(c, checkpoints->names, item->name, json_true());
     if (!saet_ok(c)) return false;
+    saet_json_set(c, checkpoints->names, item->name, json_true());
     tracked *items =
         saet_realloc(c, checkpoints->items, (size_t)checkpoints->item_count + 1, sizeof *items);
     if (!items) return false;

@@ -1,6 +1,7 @@
 /* A loader's place in a checkpoint. */
 #include "sae/checkpoint/checkpoints.h"
 
+#include "io/loader/facts.h"
 #include "sae/checkpoint/pipe_start.h"
 #include "sae/model.h"
 
@@ -16,13 +17,16 @@ static json_t *batch_settings(saet_ctx *c, const saet_loader_options *options) {
     return settings;
 }
 
+static int64_t held_out_rows(saet_ctx *c, const saet_loader *loader) {
+    return saet_loader_held_out_rows(c, loader) + saet_loader_held_out_outlier_rows(c, loader);
+}
+
 static void save_pipe_start(saet_ctx *c, tracked *item) {
+    if (held_out_rows(c, item->object) == item->saved_held_out_rows) return;
     saet_loader_save_pipe_start(c, item->object, item->pipe_start);
     json_decref(item->pipe_summary);
     item->pipe_summary = saet_pipe_start_summary(c, item->pipe_start);
-    if (!saet_ok(c)) return;
-    free(item->pipe_start);
-    item->pipe_start = NULL;
+    if (saet_ok(c)) item->saved_held_out_rows = held_out_rows(c, item->object);
 }
 
 static void describe_loader(saet_ctx *c, state_pass *pass, tracked *item) {
@@ -37,7 +41,7 @@ static void describe_loader(saet_ctx *c, state_pass *pass, tracked *item) {
     json_t *state = saet_json_parse(c, text, strlen(text), "the loader's state");
     bool reads_pipe = json_object_get(state, "position") != NULL; /* only rank 0 does */
     saet_json_set(c, pass->fields, "loader", state);
-    if (reads_pipe && item->pipe_start) save_pipe_start(c, item);
+    if (reads_pipe) save_pipe_start(c, item);
     if (item->pipe_summary)
         saet_json_set(c, pass->fields, "pipe_start", json_incref(item->pipe_summary));
 }
@@ -65,7 +69,8 @@ static bool is_lost(saet_ctx *c, saet_checkpoints *checkpoints, const char *pipe
     saet_file_verify(c, file);
     saet_file_close(c, file);
     if (saet_error_status(c) != SAET_ERROR_INPUT) return false;
-    saet_checkpoints_warn(checkpoints, "%s; going on without the held-out rows", saet_error(c));
+    saet_checkpoints_warn(checkpoints, "%s; going on without the held-out rows so far",
+                          saet_error(c));
     saet_clear_error(c);
     return true;
 }
@@ -101,10 +106,7 @@ saet_loader *saet_track_new_loader(saet_ctx *c, saet_checkpoints *checkpoints, c
     saet_loader *loader = item.object = saet_loader_new(c, streams, count, &how);
 
     if (stand_in) (void)remove(stand_in);
-    if (state) {
-        free(item.pipe_start);
-        item.pipe_start = NULL;
-    }
+    item.saved_held_out_rows = state ? held_out_rows(c, loader) : -1;
     free(stand_in);
     free(state);
     saet_track(c, checkpoints, name, item);
