@@ -6,6 +6,7 @@
 #include "report/hooks.h"
 #include "run_folder.h"
 #include "stops.h"
+#include "watch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -61,6 +62,7 @@ void open_course(saet_ctx *c, saet_device device, settings *s, course *run) {
 }
 
 void start_course(saet_ctx *c, course *run) {
+    begin_phase("starting", SAVES_AT_A_STOP);
     run->step = saet_checkpoints_start(c, run->checkpoints);
     run->saved_step = run->s->resumed ? run->step : -1;
     run->progress = progress_start(run->s->steps, run->step, run->rows);
@@ -82,6 +84,7 @@ static int agreed_stop(saet_ctx *c) {
 
 static void save(saet_ctx *c, course *run) {
     if (run->data_broke || run->saved_step == run->step) return;
+    begin_phase("saving a checkpoint", SAVES_AT_A_STOP);
     saet_checkpoints_save(c, run->checkpoints, run->step);
     if (saet_ok(c)) run->saved_step = run->step;
 }
@@ -112,12 +115,14 @@ bool next_step(saet_ctx *c, course *run, training_batch *batch) {
     if (saet_checkpoints_due(c, run->checkpoints, run->step)) save(c, run);
     *batch = (training_batch){.count = 0};
     if (saet_ok(c) && !agreed_stop(c)) {
+        begin_phase("waiting for rows", SAVES_AT_A_STOP);
         *batch = next_batch(c, run->s, run->loader);
         saet_status status = saet_error_status(c);
         if (status == SAET_ERROR_IO || status == SAET_ERROR_INPUT)
             *batch = batch_after_break(c, run);
     }
     if (batch->count > 0 && saet_ok(c)) {
+        begin_phase("taking a step", SAVES_AT_A_STOP);
         run->step++;
         run->rows += batch->count;
         return true;
@@ -127,11 +132,28 @@ bool next_step(saet_ctx *c, course *run, training_batch *batch) {
     return false;
 }
 
+bool take_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *rows) {
+    saet_interrupt_when(c, &stop_is_overdue);
+    saet_trainer_step(c, trainer, rows);
+    saet_interrupt_when(c, NULL);
+    if (saet_error_status(c) != SAET_ERROR_INTERRUPTED) return true;
+    saet_clear_error(c);
+    return false;
+}
+
+void take_back_step(saet_ctx *c, course *run, const training_batch *batch) {
+    saet_loader_put_back(c, run->loader);
+    run->step--;
+    run->rows -= batch->count;
+}
+
 bool was_interrupted(const course *run) {
     return run->stop || run->data_broke;
 }
 
 void save_finished_course(saet_ctx *c, course *run) {
+    if (saet_alone_begin(c) && saet_ok(c)) save_sample_of_pipe(c, run->s, run->loader);
+    saet_alone_end(c);
     if (!saet_ok(c) || was_interrupted(run) || run->s->checkpoint_every == 0) return;
     save(c, run);
     /* The model is a third of the size, and may still fit. */
@@ -140,8 +162,6 @@ void save_finished_course(saet_ctx *c, course *run) {
 
 void close_course(saet_ctx *c, const course *run) {
     if (saet_wait(c) != SAET_OK) return;
-    if (saet_alone_begin(c)) save_sample_of_pipe(c, run->s, run->loader);
-    saet_alone_end(c);
     const char *checkpoint = saet_checkpoints_latest(c, run->checkpoints);
     if (run->stop) {
         run->s->stopped_by = run->stop;

@@ -26,9 +26,14 @@ void open_course(saet_ctx *c, saet_device device, settings *s, course *run);
 void start_course(saet_ctx *c, course *run);
 /* Saves a checkpoint if one is due, then counts a step and gives its batch. False at the end. */
 bool next_step(saet_ctx *c, course *run, training_batch *batch);
+/* saet_trainer_step, but false if a stop has had to wait for it, and it is undone. */
+bool take_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *rows);
+/* After that: the batch comes again when the run is resumed. */
+void take_back_step(saet_ctx *c, course *run, const training_batch *batch);
 /* True if the steps were cut short, by a signal or by the data. */
 bool was_interrupted(const course *run);
-/* Saves the last checkpoint of a run that was not, once the trainers are flushed. */
+/* Saves a pipe's sample for the report, and the last checkpoint of a run that was not cut short,
+ * once the trainers are flushed. */
 void save_finished_course(saet_ctx *c, course *run);
 /* Once the models are saved: records any error that has waited, or says how to go on. */
 void close_course(saet_ctx *c, const course *run);

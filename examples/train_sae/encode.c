@@ -5,6 +5,7 @@
 #include "inputs.h"
 #include "output.h"
 #include "stops.h"
+#include "watch.h"
 
 #include <saetape/curve.h>
 #include <saetape/tape.h>
@@ -43,17 +44,23 @@ void run_encode(saet_ctx *c, saet_device device, settings *s) {
     guard_output(c, s);
     saet_sae *sae = saet_sae_load(c, s->sae, NULL, device);
     catch_stops(); /* or a signal would leave a large partial file behind */
+    begin_phase("opening the data", SAVES_AT_A_STOP);
     csr_file file = open_csr_file(c, s->out);
     saet_loader *loader = open_data_for(c, device, s, sae);
     file.most_rows = saet_loader_rows(c, loader);
 
+    begin_phase_of_rows("encoding", SAVES_AT_A_STOP, file.most_rows);
+    saet_interrupt_when(c, &stop_signal);
     saet_no_grad_begin(c);
     for (bool more = true; more && !stop_signal;) {
         saet_scope one_batch = saet_scope_begin(c);
         more = encode_batch(c, sae, loader, &file);
         saet_scope_end(c, one_batch);
+        note_rows_done(file.rows);
     }
     saet_no_grad_end(c);
+    saet_interrupt_when(c, NULL);
+    if (saet_error_status(c) == SAET_ERROR_INTERRUPTED) saet_clear_error(c);
     say_warnings(c, loader);
 
     s->stopped_by = stop_signal;

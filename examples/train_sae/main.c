@@ -5,6 +5,8 @@
 #include "output.h"
 #include "ranks.h"
 #include "report/hooks.h"
+#include "stops.h"
+#include "watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,33 +15,34 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { DONE = 0, RUN_FAILED = 1, BAD_INPUT = 2, STOPPED_BY_SIGNAL = 128 };
+enum { DONE = 0, RUN_FAILED = 1, BAD_INPUT = 2 };
 
 typedef struct {
     const char *name;
     int bit;
     void (*run)(saet_ctx *c, saet_device device, settings *s);
-    const char *operands, *summary, *example;
+    const char *operands, *summary, *example, *first_phase;
 } command;
 
 static const command commands[] = {
     {"train", TRAIN, run_train, "--data PATH... --out DIR [options]",
      "Train a sparse autoencoder for SAELens; with lists such as --k 16,32, one for each value.",
-     "--data activations/ --out sae/ --latents 24576 --k 32 --tokens 100M"},
+     "--data activations/ --out sae/ --latents 24576 --k 32 --tokens 100M", "opening the data"},
     {"demo", DEMO, run_demo, "[options]",
      "Plant sparse features, train, and count how many are recovered. Needs no files.",
-     "--out demo/"},
+     "--out demo/", "running the demo"},
     {"eval", EVAL, run_eval, "--sae DIR --data PATH... [options]",
      "Measure a saved model: fvu, mse, l0, cosine, dead_fraction and rows.",
-     "--sae sae/ --data heldout/ --json"},
+     "--sae sae/ --data heldout/ --json", "opening the model and the data"},
     {"encode", ENCODE, run_encode, "--sae DIR --data PATH... --out FILE [options]",
      "Write the rows' codes, in file order, as a matrix for scipy.sparse.load_npz.",
-     "--sae sae/ --data activations/ --out codes.npz"},
+     "--sae sae/ --data activations/ --out codes.npz", "opening the model"},
     {"export", EXPORT, run_export, "--sae DIR --format sparsify|saelens --out DIR [options]",
      "Write a saved model in another tool's format.",
-     "--sae sae/ --format sparsify --out for-sparsify/"},
+     "--sae sae/ --format sparsify --out for-sparsify/", "exporting"},
     {"report", REPORT, run_report, "DIR [options]",
-     "Write report.html for a run or a sweep, which may still be going on.", "sae/"},
+     "Write report.html for a run or a sweep, which may still be going on.", "sae/",
+     "writing the report"},
     {.name = NULL},
 };
 
@@ -113,6 +116,7 @@ static int run_command(const command *cmd, int argc, char **argv) {
     share_mistake(c, NULL);
     need_same_options(c, cmd->bit, &s);
     if (!(cmd->bit & (TRAIN | EVAL | EXPORT))) need_one_rank(c, cmd->name);
+    begin_phase(cmd->first_phase, NOTHING_TO_SAVE);
     saet_device device = open_device(c, &s);
     int status = c ? BAD_INPUT : RUN_FAILED;
     if (saet_ok(c)) {
@@ -125,6 +129,7 @@ static int run_command(const command *cmd, int argc, char **argv) {
     if (outcome.ranks > 1) finish_report(&s, &outcome);
     saet_ctx_free(c);
     if (outcome.ranks == 1) finish_report(&s, &outcome);
+    end_phases();
     free_earlier_run(s.earlier);
     if (status != DONE) complain("%s", outcome.error);
     if (!status_counts) return DONE;

@@ -6,9 +6,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
-static bool is_silent;
+static _Atomic bool is_silent;
+
+double clock_seconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
 
 void set_silent(bool silent) {
     is_silent = silent;
@@ -21,12 +28,14 @@ bool on_terminal(void) {
 
 void say(const char *format, ...) {
     if (is_silent) return;
+    flockfile(stderr);
     if (on_terminal()) (void)fputs("\r\033[K", stderr);
     va_list values;
     va_start(values, format);
     (void)vfprintf(stderr, format, values);
     va_end(values);
     (void)fputc('\n', stderr);
+    funlockfile(stderr);
 }
 
 void say_warnings(saet_ctx *c, saet_loader *loader) {

@@ -6,6 +6,8 @@
 
 #include <saetape/sae.h>
 
+/* A steady clock, for how long things take. */
+double clock_seconds(void);
 /* While silent, the functions below print nothing. */
 void set_silent(bool silent);
 /* One line on standard error. It takes the place of a progress bar, if one is there. */

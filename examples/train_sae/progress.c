@@ -6,16 +6,9 @@
 #include <math.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { BAR_WIDTH = 16, LINE_BYTES = 160 };
-
-static double clock_seconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
 
 progress progress_start(int64_t steps, int64_t steps_before, int64_t rows_before) {
     double now = clock_seconds();
@@ -59,7 +52,7 @@ void progress_update(saet_ctx *c, progress *p, const saet_trainer *trainer, int6
     if (!is_due(p, step, now)) return;
     saet_metrics metrics = {.size = sizeof metrics};
     saet_trainer_metrics(c, trainer, &metrics);
-    if (metrics.step <= p->steps_before) return;
+    if (metrics.step <= p->steps_before || step <= p->steps_before) return;
 
     char figures[LINE_BYTES];
     double share = (double)step / (double)p->steps;

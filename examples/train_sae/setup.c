@@ -6,6 +6,7 @@
 #include "report/hooks.h"
 #include "run_folder.h"
 #include "stops.h"
+#include "watch.h"
 
 #include <saetape/ops.h>
 
@@ -152,6 +153,7 @@ void announce_run(saet_ctx *c, saet_device device, settings *s, const saet_sae *
 
 void save_model(saet_ctx *c, const settings *s, const saet_trainer *trainer) {
     if (!s->out) return;
+    begin_phase("saving the model", SAVES_AT_A_STOP);
     saet_trainer_save(c, trainer, s->out);
     if (saet_ok(c)) say("saved the model in %s", s->out);
 }

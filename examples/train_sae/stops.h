@@ -9,4 +9,7 @@ extern volatile sig_atomic_t stop_signal;
 
 void catch_stops(void);
 
+/* An exit status is this plus the signal. */
+enum { STOPPED_BY_SIGNAL = 128 };
+
 #endif

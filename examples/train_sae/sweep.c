@@ -13,6 +13,7 @@
 #include "output.h"
 #include "report/hooks.h"
 #include "run_folder.h"
+#include "watch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -98,24 +99,29 @@ static void start_runs(saet_ctx *c, saet_device device, const settings *s, sweep
     }
 }
 
-static void step_run(saet_ctx *c, sweep_run *run, const training_batch *batch) {
+/* False if it was interrupted. The runs before it are then a step ahead, also in the checkpoint. */
+static bool step_run(saet_ctx *c, sweep_run *run, int64_t step, const training_batch *batch) {
+    if (saet_trainer_steps_done(run->c, run->trainer) >= step) return true;
     training_batch own = {.rows = {SAET_NONE}};
     for (int i = 0; i < MOST_STREAMS && !saet_is_none(batch->rows[i]); i++) {
         saet_array rows = saet_read(c, batch->rows[i]);
         own.rows[i] = saet_temporary(run->c, saet_wrap(run->c, rows.data, rows.shape, rows.strides,
                                                        rows.dtype, rows.device));
     }
-    saet_trainer_step(run->c, run->trainer, own.rows);
+    return take_step(run->c, run->trainer, own.rows);
 }
 
 static void take_steps(saet_ctx *c, sweep *all) {
     saet_scope batches = saet_scope_begin(c);
     for (training_batch batch; next_step(c, &all->course, &batch);) {
         const sweep_run *shown = NULL;
-        for (sweep_run *run = all->runs; run < all->runs + all->count && saet_ok(c); run++) {
-            step_run(c, run, &batch);
+        bool whole = true;
+        for (sweep_run *run = all->runs; run < all->runs + all->count && saet_ok(c) && whole;
+             run++) {
+            whole = step_run(c, run, all->course.step, &batch);
             if (is_running(c, run) && !shown) shown = run;
         }
+        if (!whole) take_back_step(c, &all->course, &batch);
         saet_scope_end(c, batches);
         batches = saet_scope_begin(c);
         if (!shown) break;
@@ -150,6 +156,11 @@ static int finish_runs(saet_ctx *c, sweep *all) {
     running = 0;
     for (sweep_run *run = all->runs; run < end && saet_ok(c); run++) {
         save_model(run->c, &run->s, run->trainer);
+        is_running(c, run);
+    }
+    if (saet_ok(c) && !was_interrupted(&all->course))
+        begin_phase("scoring the held-out rows", NOTHING_TO_SAVE);
+    for (sweep_run *run = all->runs; run < end && saet_ok(c); run++) {
         if (!was_interrupted(&all->course) && !run->retired) measure(c, all->course.loader, run);
         running += is_running(c, run);
     }

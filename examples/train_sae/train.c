@@ -7,6 +7,7 @@
 #include "output.h"
 #include "ranks.h"
 #include "run_folder.h"
+#include "watch.h"
 
 #include <inttypes.h>
 
@@ -14,7 +15,11 @@ static void evaluate_held_out(saet_ctx *c, const settings *s, const saet_sae *sa
                               saet_loader *loader) {
     if (saet_loader_held_out_rows(c, loader) == 0) return;
     saet_evaluation result = {.size = sizeof result};
-    saet_sae_evaluate(c, sae, SAET_EVALUATE(.loader = loader, .held_out = true), &result);
+    begin_phase_of_rows("scoring the held-out rows", NOTHING_TO_SAVE,
+                        saet_loader_held_out_rows(c, loader));
+    saet_sae_evaluate(c, sae,
+                      SAET_EVALUATE(.loader = loader, .held_out = true, .progress = note_rows_done),
+                      &result);
     write_run_json(c, s, &result);
     if (saet_ok(c)) say("on the held-out rows:");
     print_evaluation(c, &result, false);
@@ -51,7 +56,7 @@ void run_train(saet_ctx *c, saet_device device, settings *s) {
     announce_run(c, device, s, sae);
 
     for (training_batch batch; next_step(c, &run, &batch);) {
-        saet_trainer_step(c, trainer, batch.rows);
+        if (!take_step(c, trainer, batch.rows)) take_back_step(c, &run, &batch);
         progress_update(c, &run.progress, trainer, run.step);
     }
     progress_finish(c, &run.progress, trainer);

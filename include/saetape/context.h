@@ -2,6 +2,7 @@
 #ifndef SAETAPE_CONTEXT_H
 #define SAETAPE_CONTEXT_H
 
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -38,7 +39,8 @@ typedef enum {
     SAET_ERROR_UNSUPPORTED = 10, /* no kernel for this device and dtype */
     SAET_ERROR_IO = 11,          /* a read or write failed */
     SAET_ERROR_INPUT = 12,       /* a file is missing, or does not hold what it should */
-    SAET_ERROR_GRADIENT = 13     /* gradcheck found a wrong gradient */
+    SAET_ERROR_GRADIENT = 13,    /* gradcheck found a wrong gradient */
+    SAET_ERROR_INTERRUPTED = 14  /* see saet_interrupt_when */
 } saet_status;
 
 /* Where a tensor lives: SAET_CPU or SAET_CUDA(n). */
@@ -90,6 +92,9 @@ SAET_API const char *saet_error(const saet_ctx *c);
 SAET_API void saet_clear_error(saet_ctx *c);
 /* Records an error, unless one is recorded already. Inside an op, its name and inputs are added. */
 SAET_API void saet_fail(saet_ctx *c, saet_status status, const char *format, ...) SAET_PRINTF(3, 4);
+/* From now on, ops and backward passes end early with SAET_ERROR_INTERRUPTED once `*flag` is not 0,
+   as a signal handler may make it. NULL turns that off. */
+SAET_API void saet_interrupt_when(saet_ctx *c, const volatile sig_atomic_t *flag);
 
 /* Sets what later products read. */
 SAET_API void saet_set_precision(saet_ctx *c, saet_precision precision);

@@ -109,6 +109,8 @@ SAET_API const char *saet_loader_warning(saet_ctx *c, saet_loader *loader);
    pipe, its "position" is where the producer must restart. After a failed read, clear the error
    first: the state is still that of the last whole batch. */
 SAET_API const char *saet_loader_state(saet_ctx *c, saet_loader *loader);
+/* Takes that state back to before the last batch, so that a resumed loader gives it again. */
+SAET_API void saet_loader_put_back(saet_ctx *c, saet_loader *loader);
 /* Saves what a resumed pipe does not repeat: the scale, mean and variance, and the held-out rows so
    far. With `pipe_rows`, call it with each state; otherwise once. For files it does nothing. */
 SAET_API void saet_loader_save_pipe_start(saet_ctx *c, const saet_loader *loader, const char *path);

@@ -32,7 +32,8 @@ SAET_API saet_trainer *saet_trainer_new(saet_ctx *c, saet_sae *sae,
 SAET_API void saet_trainer_free(saet_ctx *c, saet_trainer *trainer);
 
 /* One step on a batch that is on the model's device. It ends with saet_tape_reset. On a GPU it only
-   queues the work, and waits for nothing later than the step before. */
+   queues the work, and waits for nothing later than the step before. A step that
+   saet_interrupt_when ends is undone. On a GPU or among ranks, it lets the step finish. */
 SAET_API void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *rows);
 
 /* A report on the steps since the one before. */

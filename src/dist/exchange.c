@@ -101,3 +101,12 @@ saet_tensor saet_gather_tensor(saet_ctx *c, saet_tensor t) {
                           bytes_of(&mine));
     return saet_to(c, handle_of(all), mine.device);
 }
+
+void saet_ranks_agree(saet_ctx *c, const char *whose, const char *name, double value) {
+    int64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    int64_t most = saet_all_max(c, bits), least = ~saet_all_max(c, ~bits);
+    if (most != least)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "the ranks differ in %s %s: give all the same", whose,
+                  name);
+}

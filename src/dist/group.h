@@ -25,6 +25,8 @@ bool saet_exchange_succeeded(saet_ctx *c, const char *cause);
 
 /* exchange.c. All of it is collective. */
 
+/* Refuses a setting that the ranks differ in, as "the trainer's" "lr". */
+void saet_ranks_agree(saet_ctx *c, const char *whose, const char *name, double value);
 /* Fills `all` with each rank's `bytes`. */
 bool saet_gather_bytes(saet_ctx *c, const void *mine, void *all, size_t bytes);
 /* Of each byte, one rank has the value and the others 0. Afterwards all have the value. */

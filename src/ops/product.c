@@ -88,6 +88,7 @@ static void multiply_in_simpler_steps(saet_call *call, const product *p) {
 }
 
 void saet_multiply(saet_call *call, const product *p) {
+    check_for_interrupt(call->c);
     if (failed(call->c) || p->batch == 0 || p->m == 0 || p->n == 0) return;
     saet_scope scope = saet_scope_begin(call->c);
     if (p->k == 0)

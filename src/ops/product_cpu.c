@@ -151,8 +151,27 @@ static void multiply_with_blas(saet_call *call, const product *p) {
                           (int)min_i64(n_step, p->n - column), (int)min_i64(k_step, p->k - inner));
 }
 
+/* Cuts the longer side of the output, to let an interrupt in after a second of one core's work. */
+static bool multiply_in_halves(saet_call *call, const product *p) {
+    product first = *p, second = *p;
+    int64_t row = p->m >= p->n ? round_up(p->m / 2, 64) : 0,
+            column = row ? 0 : round_up(p->n / 2, 64);
+    *(row ? &first.m : &first.n) = row + column;
+    second.m -= row;
+    second.n -= column;
+    second.a.data = matrix_element(&p->a, row, 0);
+    second.b.data = matrix_element(&p->b, 0, column);
+    second.out.data = matrix_element(&p->out, row, column);
+    if (p->bias) second.bias = element_at(p->bias, p->out.dtype, column);
+    if (!saet_multiply_cpu(call, &first)) return false;
+    check_for_interrupt(call->c);
+    return failed(call->c) || saet_multiply_cpu(call, &second);
+}
+
 bool saet_multiply_cpu(saet_call *call, const product *p) {
     if (p->batch > 1 || p->out.dtype != real_dtype(p->out.dtype)) return false;
+    if ((double)p->m * (double)p->n * (double)p->k > 2.5e10 && max_i64(p->m, p->n) >= 1024)
+        return multiply_in_halves(call, p);
     int callers_threads = omp_get_max_threads();
     omp_set_num_threads(call->c->threads); /* both libraries take their count from OpenMP */
     bool done = multiply_with_onednn(call->c, p), blas_takes_it = p->a.dtype == p->out.dtype;

@@ -4,7 +4,8 @@
        AuxK = weight * mean |a W_dec - e|^2 / Var(e), with e held constant
 
    So many entries a row would swamp the sparse kernels. The dead latents' rows are gathered
-   instead, and the products are small and dense. */
+   instead, and the products are small and dense. Only when so many are dead that those would take
+   much memory does it use the fused encoder, a piece at a time, with the live latents shut out. */
 #include "sae/sharded.h"
 #include "sae/training.h"
 
@@ -32,17 +33,36 @@ static saet_tensor padding_bias(saet_ctx *c, saet_trainer *trainer, int64_t dead
     return saet_slice(c, trainer->aux_padding, 0, latents - dead, latents - dead + gathered);
 }
 
+/* The dense way holds about 13 bytes for each row and dead latent, and four copies of its weights.
+   The model, with its optimiser, has three of each. */
+static bool fits_dense(const saet_trainer *trainer, int64_t rows, int64_t width, int64_t dead) {
+    double bytes = (double)dead * (13 * (double)rows + 16 * (double)width);
+    return bytes <= fmax(0x1p28, 3 * saet_sae_bytes(trainer->sae, false) / 4);
+}
+
+static saet_tensor decode_sparsely(saet_ctx *c, const saet_trainer *trainer,
+                                   const saet_aux_k_options *aux, int64_t k) {
+    saet_tensor bias = saet_where(c, trainer->firing.judged.mask, aux->bias,
+                                  saet_constant(c, aux->bias, -INFINITY));
+    saet_codes a = saet_all_linear_topk(c, aux->x, aux->encoder, k,
+                                        SAET_ENCODER(.bias = bias, .pre_bias = aux->pre_bias));
+    return saet_all_sparse_linear(c, a, aux->decoder, SAET_NONE);
+}
+
 /* A rank that has none of the dead latents still takes part, with padding alone. */
 static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_aux_k_options *aux,
                                int64_t all_dead) {
     int64_t dead = (int64_t)fmax(0, saet_item(c, trainer->firing.judged.count)); /* NaN on error */
+    int64_t d = saet_dim(c, aux->residual, -1), k = d > 1 ? d / 2 : 1;
+    if (saet_all_max(c, !fits_dense(trainer, saet_dim(c, aux->x, 0), d, dead)))
+        return decode_sparsely(c, trainer, aux, k < all_dead ? k : all_dead);
+
     int64_t gathered = dead > 0 ? (dead + ROW_MULTIPLE - 1) / ROW_MULTIPLE * ROW_MULTIPLE : 1;
     if (gathered > trainer->sae->shard.count) gathered = trainer->sae->shard.count;
     saet_tensor ids = saet_nonzero(c, trainer->firing.judged.mask, gathered);
 
     saet_tensor bias =
         saet_add(c, saet_gather(c, aux->bias, ids), padding_bias(c, trainer, dead, gathered));
-    int64_t d = saet_dim(c, aux->residual, -1), k = d > 1 ? d / 2 : 1;
     saet_codes a =
         saet_all_linear_keep_topk(c, aux->x, saet_gather(c, aux->encoder, ids), k, all_dead,
                                   SAET_ENCODER(.bias = bias, .pre_bias = aux->pre_bias));

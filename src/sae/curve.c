@@ -1,5 +1,5 @@
 /* The curve SAE. Atom f's point at an angle t is (cos t, sin t, ... cos Ht, sin Ht) * B[f].
-   From e = x, k times over:
+   From e = x - b_dec, where b_dec is the data's mean, k times over:
 
        r = the point, of any atom, that alone leaves the least of e
        e = e - c r, where c >= 0 is r's residual-EM code for e
@@ -54,6 +54,9 @@ static void declare(saet_ctx *c, saet_sae *sae) {
     saet_shape shape =
         SAET_SHAPE(saet_sae_latents(c, sae), 2 * harmonics, saet_sae_width(c, sae, 0));
     saet_sae_add_param(c, sae, "B", shape, SAET_WEIGHT(.optim = &optim));
+    saet_sae_add_state(c, sae, "b_dec", SAET_SHAPE(shape.dims[2]),
+                       SAET_WEIGHT(.from = SAET_NO_UNITS));
+    if (saet_ok(c)) saet_sae_last_weight(c, sae)->may_be_missing = true;
 }
 
 static void start(saet_ctx *c, saet_sae *sae, saet_rng *rng) {
@@ -62,6 +65,7 @@ static void start(saet_ctx *c, saet_sae *sae, saet_rng *rng) {
     saet_tensor drawn =
         saet_temporary(c, saet_normal(c, rng, 1, shape, SAET_F32, saet_device_of(c, b)));
     saet_assign(c, b, saet_reshape(c, saet_normalize_rows(c, saet_reshape(c, drawn, flat)), shape));
+    saet_assign(c, saet_sae_tensor(c, sae, "b_dec"), saet_sae_mean(c, sae, 0));
 }
 
 static void adjust_training(saet_ctx *c, const saet_sae *sae, saet_trainer_options *options) {
@@ -153,7 +157,7 @@ static saet_tensor pursue(saet_ctx *c, const saet_sae *sae, saet_tensor x, int64
                  saet_temporary(c, saet_zeros(c, shape, SAET_F32, device))};
     angle_grid grid = make_grid(c, fixed_b, angles);
 
-    saet_tensor left = saet_keep(c, saet_clone(c, x));
+    saet_tensor left = saet_keep(c, saet_sub(c, x, saet_sae_tensor(c, sae, "b_dec")));
     for (int64_t turn = 0; turn < k * (1 + sweeps) && saet_ok(c); turn++) {
         saet_scope scope = saet_scope_begin(c);
         int64_t j = turn % k;
@@ -198,7 +202,9 @@ static saet_tensor decode(saet_ctx *c, const saet_sae *sae, saet_codes codes,
         saet_fail(c, SAET_ERROR_SHAPE, "a curve model decodes only codes of k picks for each row");
     p.atoms = saet_codes_ids(c, codes);
 
-    saet_tensor b = saet_sae_tensor(c, sae, "B"), sum = saet_keep(c, share_of(c, b, p, 0));
+    saet_tensor b = saet_sae_tensor(c, sae, "B");
+    saet_tensor sum =
+        saet_keep(c, saet_add(c, share_of(c, b, p, 0), saet_sae_tensor(c, sae, "b_dec")));
     for (int64_t j = 1; j < shape.dims[1] && saet_ok(c); j++) {
         saet_scope scope = saet_scope_begin(c);
         sum = saet_keep(c, saet_add(c, saet_temporary(c, sum), share_of(c, b, p, j)));

@@ -1,5 +1,7 @@
 #include "sae/dictionary.h"
 
+#include "sae/model.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -28,13 +30,19 @@ void saet_dictionary_declare(saet_ctx *c, saet_sae *sae, decoder_rows rows) {
                        SAET_WEIGHT(.to = target, .optim = &decoder, .per_latent = true));
     saet_sae_add_param(c, sae, "b_dec", SAET_SHAPE(d_out),
                        SAET_WEIGHT(.from = SAET_NO_UNITS, .to = target));
-    if (has_skip(c, sae))
+    if (!is_transcoder(c, sae) || !saet_ok(c)) return;
+    if (has_skip(c, sae)) {
+        saet_sae_last_weight(c, sae)->centres = "W_skip";
         saet_sae_add_param(c, sae, "W_skip", SAET_SHAPE(d_out, d), SAET_WEIGHT(.to = target));
+    }
+    saet_sae_add_state(c, sae, "input_mean", SAET_SHAPE(d), SAET_WEIGHT(.training_only = true));
+    if (saet_ok(c)) saet_sae_last_weight(c, sae)->may_be_missing = true;
 }
 
 void saet_dictionary_add_bias(saet_ctx *c, saet_sae *sae, const char *name) {
     saet_sae_add_param(c, sae, name, SAET_SHAPE(saet_sae_latents(c, sae)),
                        SAET_WEIGHT(.from = SAET_NO_UNITS, .per_latent = true));
+    if (saet_ok(c) && is_transcoder(c, sae)) saet_sae_last_weight(c, sae)->centres = "W_enc";
 }
 
 void saet_dictionary_check_k(saet_ctx *c, const saet_sae *sae, int least) {
@@ -61,17 +69,16 @@ void saet_dictionary_start(saet_ctx *c, saet_sae *sae, saet_rng *rng) {
     saet_tensor directions = saet_normalize_rows(c, saet_temporary(c, normal));
     saet_assign(c, w_enc, saet_scale(c, directions, FIRST_ENCODER_NORM));
     saet_assign(c, saet_sae_tensor(c, sae, "b_dec"), saet_sae_mean(c, sae, target_stream(c, sae)));
-    if (is_transcoder(c, sae)) {
-        /* This centres z. The decoder stays 0, so the first prediction is the target's mean. */
-        saet_tensor mean_z = saet_sum(c, saet_mul(c, w_enc, saet_sae_mean(c, sae, 0)), 1);
-        saet_assign(c, saet_sae_tensor(c, sae, "b_enc"), saet_neg(c, mean_z));
-    } else {
+    /* A transcoder's decoder stays 0, so its first prediction is the target's mean. */
+    if (is_transcoder(c, sae))
+        saet_assign(c, saet_sae_tensor(c, sae, "input_mean"), saet_sae_mean(c, sae, 0));
+    else
         saet_assign(c, saet_sae_tensor(c, sae, "W_dec"), directions);
-    }
 }
 
 static saet_tensor pre_bias(saet_ctx *c, const saet_sae *sae) {
-    return is_transcoder(c, sae) ? SAET_NONE : saet_share(c, saet_sae_tensor(c, sae, "b_dec"));
+    if (is_transcoder(c, sae)) return saet_sae_tensor(c, sae, "input_mean");
+    return saet_share(c, saet_sae_tensor(c, sae, "b_dec"));
 }
 
 saet_encoder_options saet_dictionary_encoder(saet_ctx *c, const saet_sae *sae, const char *bias) {
@@ -87,7 +94,8 @@ saet_codes saet_dictionary_encode_above_threshold(saet_ctx *c, const saet_sae *s
 }
 
 static saet_tensor skip(saet_ctx *c, const saet_sae *sae, saet_tensor x) {
-    return saet_linear(c, x, saet_sae_tensor(c, sae, "W_skip"), SAET_NONE);
+    return saet_linear(c, saet_sub(c, x, pre_bias(c, sae)), saet_sae_tensor(c, sae, "W_skip"),
+                       SAET_NONE);
 }
 
 saet_tensor saet_dictionary_decode(saet_ctx *c, const saet_sae *sae, saet_codes f,

@@ -5,6 +5,9 @@
        transcoder        z = x W_enc + b_enc              y is about f W_dec + b_dec
        skip transcoder   the same                         y is about f W_dec + b_dec + x W_skip^T
 
+   While a transcoder trains, x is less its mean, or each step of a weight would move z by that
+   step times the mean. Saving folds the mean into the biases.
+
    Among ranks, z and f are those of a rank's shard, and each saet_all_ call spans the shards. */
 #ifndef SAETAPE_SAE_DICTIONARY_H
 #define SAETAPE_SAE_DICTIONARY_H

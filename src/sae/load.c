@@ -122,7 +122,7 @@ static double values_in(saet_shape shape) {
 
 void saet_saved_check_sizes(saet_ctx *c, const saved_model *saved, const saet_sae *sae) {
     for (int i = 0; i < sae->weight_count; i++) {
-        if (sae->weights[i].training_only) continue;
+        if (sae->weights[i].training_only || sae->weights[i].may_be_missing) continue;
         const char *name = find_stored(saved->layout, &sae->weights[i]).stored_name;
         double held = values_in(saet_file_shape(c, saved->weights, name));
         double claimed = values_in(sae->weights[i].shape);
@@ -136,8 +136,11 @@ void saet_saved_check_sizes(saet_ctx *c, const saved_model *saved, const saet_sa
 static void load_weight(saet_ctx *c, const saved_model *saved, const sae_weight *weight) {
     saet_tensor values = saet_detach(c, weight->tensor);
     saet_named_tensor stored = saet_as_stored(c, saved->layout, weight, values);
-    saet_file_load_shard(c, saved->weights, stored.name, stored.tensor,
-                         saet_stored_split(saved->layout, weight));
+    if (weight->may_be_missing && !saet_file_has(c, saved->weights, stored.name))
+        saet_fill(c, weight->tensor, 0);
+    else
+        saet_file_load_shard(c, saved->weights, stored.name, stored.tensor,
+                             saet_stored_split(saved->layout, weight));
     if (!isfinite(saet_item(c, saet_all_sum(c, saet_sum(c, values, SAET_ALL_AXES)))))
         saet_fail(c, SAET_ERROR_INPUT, "\"%s\" in %s holds a NaN or an infinity", stored.name,
                   saved->weights_path);

@@ -14,6 +14,10 @@ typedef struct {
     bool saved_transposed;
     bool training_only;
     bool per_latent;
+    bool may_be_missing; /* from a model or checkpoint of the first release, which means zeros */
+    /* Of a bias: a matrix that takes x - "input_mean" in training, and x in a saved model. Or NULL.
+     */
+    const char *centres;
     int from, to;
     saet_optim_settings optim;
 } sae_weight;
@@ -60,6 +64,8 @@ int64_t saet_sae_check_rows(saet_ctx *c, const saet_sae *sae, const saet_tensor 
 
 /* The weight of that name, or NULL. */
 const sae_weight *saet_sae_find_weight(const saet_sae *sae, const char *name);
+/* While declaring: the tensor that was added last, or NULL after an error. */
+sae_weight *saet_sae_last_weight(saet_ctx *c, saet_sae *sae);
 /* Runs the architecture's `declare`. */
 void saet_sae_declare_weights(saet_ctx *c, saet_sae *sae);
 /* Makes the declared tensors, as zeros. */

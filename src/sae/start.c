@@ -2,6 +2,7 @@
  * data. */
 #include "sae/saved.h"
 
+#include "dist/group.h"
 #include "saetape/ops.h"
 #include "saetape/tape.h"
 
@@ -93,6 +94,10 @@ static void start_model(saet_ctx *c, saet_sae *sae, const saet_sae_options *opti
         saet_fail(c, SAET_ERROR_ARGUMENT, "%s has %" PRId64 " latents, not %" PRId64, options->init,
                   sae->latents, options->latents);
     take_settings(c, sae, options->settings);
+    saet_ranks_agree(c, "the model's", "latents", (double)sae->latents);
+    saet_ranks_agree(c, "the model's", "seed", (double)options->seed);
+    for (const saet_setting *own = sae->settings; own->name; own++)
+        saet_ranks_agree(c, "the model's", own->name, own->value);
     saet_scope scope = saet_scope_begin(c);
     saet_no_grad_begin(c);
     if (options->rows)

@@ -1,6 +1,7 @@
 /* The trainer: its settings and its step. */
 #include "sae/training.h"
 
+#include "dist/group.h"
 #include "saetape/tape.h"
 
 #include <inttypes.h>
@@ -25,6 +26,7 @@ void saet_trainer_free(saet_ctx *c, saet_trainer *trainer) {
 }
 
 static void check_range(saet_ctx *c, const char *name, double value, double low, double high) {
+    saet_ranks_agree(c, "the trainer's", name, value);
     if (value >= low && value <= high && isfinite(value)) return;
     if (isfinite(high))
         saet_fail(c, SAET_ERROR_ARGUMENT, "the trainer's %s must be from %g to %g, not %g", name,
@@ -83,6 +85,19 @@ saet_trainer *saet_trainer_new(saet_ctx *c, saet_sae *sae, const saet_trainer_op
     return NULL;
 }
 
+/* Each rank updates its own copy of a weight that is not sharded, and unlike hardware rounds
+   differently. Now and then all take rank 0's, so that the copies cannot drift apart. */
+static void reunite_copies(saet_ctx *c, const saet_trainer *trainer) {
+    enum { EVERY_STEPS = 64 };
+    const saet_sae *sae = trainer->sae;
+    if (saet_ranks(c) == 1 || trainer->step % EVERY_STEPS != 0) return;
+    for (const sae_weight *w = sae->weights; w < sae->weights + sae->weight_count; w++) {
+        if (w->per_latent) continue;
+        if (saet_rank(c) > 0) saet_fill(c, w->tensor, 0);
+        saet_merge_tensor(c, w->tensor);
+    }
+}
+
 void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *rows) {
     if (!saet_trainer_check(c, trainer)) return;
     const saet_trainer_options *options = &trainer->options;
@@ -91,6 +106,13 @@ void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *ro
     if (trainer->step == options->steps)
         saet_fail(c, SAET_ERROR_STATE, "the run's %" PRId64 " steps are done", options->steps);
     if (!saet_ok(c)) return;
+
+    /* A GPU has the step queued at once, and ranks must all take it. */
+    const volatile sig_atomic_t *interrupt = c->interrupt;
+    bool may_undo = interrupt && trainer->sae->device == SAET_CPU && saet_ranks(c) == 1;
+    c->interrupt = NULL;
+    step_start start = may_undo ? saet_note_step_start(c, trainer) : (step_start){.count = 0};
+    c->interrupt = may_undo ? interrupt : NULL;
 
     trainer->stepping = true;
     saet_loss loss = trainer->sae->arch.loss(c, trainer->sae, trainer, rows);
@@ -103,6 +125,7 @@ void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *ro
     double lr =
         options->lr * saet_schedule(trainer->step, options->steps, options->warmup, options->decay);
     saet_backward(c, loss.total);
+    c->interrupt = NULL;
     saet_optim_step(c, trainer->optim, lr);
     if (saet_ok(c)) {
         trainer->step++;
@@ -110,6 +133,9 @@ void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *ro
         saet_reports_add_step(c, trainer, loss, lr);
     }
     saet_tape_reset(c);
+    reunite_copies(c, trainer);
+    saet_end_step(c, trainer, start);
+    c->interrupt = interrupt;
 }
 
 int64_t saet_trainer_steps_done(saet_ctx *c, const saet_trainer *trainer) {

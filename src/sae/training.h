@@ -69,6 +69,18 @@ void saet_firing_end_step(saet_ctx *c, saet_trainer *trainer);
 saet_tensor saet_firing_log_rates(saet_ctx *c, const saet_trainer *trainer);
 void saet_firing_free(saet_ctx *c, sae_firing *firing);
 
+/* undo.c */
+
+typedef struct {
+    saet_tensor *copies; /* NULL if the step cannot be interrupted */
+    int count;
+    int64_t early_rows;
+} step_start;
+
+step_start saet_note_step_start(saet_ctx *c, const saet_trainer *trainer);
+/* Goes back to `start` if the step was interrupted, and frees it. */
+void saet_end_step(saet_ctx *c, saet_trainer *trainer, step_start start);
+
 /* reports.c */
 
 /* `folder` may be NULL. */

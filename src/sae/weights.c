@@ -94,6 +94,10 @@ void saet_sae_add_state(saet_ctx *c, saet_sae *sae, const char *name, saet_shape
     add_weight(c, sae, name, shape, options, false);
 }
 
+sae_weight *saet_sae_last_weight(saet_ctx *c, saet_sae *sae) {
+    return saet_ok(c) ? &sae->weights[sae->weight_count - 1] : NULL;
+}
+
 double saet_sae_bytes(const saet_sae *sae, bool with_state) {
     double total = 0;
     for (int i = 0; i < sae->weight_count; i++) {
@@ -154,8 +158,15 @@ static saet_tensor to_raw(saet_ctx *c, const saet_sae *sae, const sae_weight *we
     return saet_constant(c, weight->tensor, raw_factor(sae, weight, 0));
 }
 
+/* (x - mean) W + b = x W + (b - mean W). This is mean W, in f32 at any precision. */
+static saet_tensor centring_shift(saet_ctx *c, const saet_sae *sae, const sae_weight *bias) {
+    saet_tensor matrix = saet_detach(c, saet_sae_tensor(c, sae, bias->centres));
+    return saet_sum(c, saet_mul(c, matrix, saet_sae_tensor(c, sae, "input_mean")), 1);
+}
+
 saet_tensor saet_sae_raw_weight(saet_ctx *c, const saet_sae *sae, const sae_weight *weight) {
     saet_tensor values = saet_detach(c, weight->tensor), factor = to_raw(c, sae, weight);
+    if (weight->centres) values = saet_sub(c, values, centring_shift(c, sae, weight));
     return saet_is_none(factor) ? values : saet_mul(c, values, factor);
 }
 
@@ -176,4 +187,6 @@ void saet_sae_adopt_raw_weights(saet_ctx *c, saet_sae *sae) {
         if (weight->optim.unit_rows && !saet_has_unit_rows(c, values))
             weight->optim.unit_rows = false;
     }
+    for (const sae_weight *w = sae->weights; w < sae->weights + sae->weight_count; w++)
+        if (w->centres) saet_accumulate(c, w->tensor, centring_shift(c, sae, w));
 }

@@ -118,6 +118,7 @@ static void walk_tape(saet_ctx *c, uint64_t pass) {
         for (int i = 0; i < node->output_count; i++)
             has_gradient |= has_work(node, &node->outputs[i], pass);
         for (int i = 0; i < node->input_count; i++) is_needed |= saet_needs_grad(node, i);
+        check_for_interrupt(c);
         if (has_gradient && is_needed && !failed(c)) run_node(node);
         for (int i = 0; i < node->output_count; i++)
             if (passes_gradient_on(&node->outputs[i]))

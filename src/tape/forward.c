@@ -133,6 +133,7 @@ static bool check_arguments(saet_ctx *c, const saet_op *op, const saet_tensor *i
 static void apply(saet_ctx *c, const saet_op *op, const saet_tensor *inputs, int input_count,
                   const void *attrs, size_t attr_bytes, saet_tensor *outputs, int output_count,
                   bool all) {
+    check_for_interrupt(c);
     const registered_op *entry = saet_find_op(c, op);
     saet_call *call = entry && check_arguments(c, &entry->op, inputs, input_count, attrs,
                                                attr_bytes, outputs, output_count)

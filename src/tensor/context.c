@@ -90,6 +90,10 @@ void saet_clear_error(saet_ctx *c) {
     for (saet_device tag = 0; tag < MAX_DEVICES; tag++) saet_clear_fault(c, tag);
 }
 
+void saet_interrupt_when(saet_ctx *c, const volatile sig_atomic_t *flag) {
+    if (c) c->interrupt = flag;
+}
+
 void saet_fail(saet_ctx *c, saet_status status, const char *format, ...) {
     if (failed(c)) return;
     char text[sizeof c->error] = ""; /* apart, since an argument may be an earlier saet_error */

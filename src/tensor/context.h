@@ -51,7 +51,8 @@ struct saet_ctx {
     saet_status status;
     char error[1024];
     uint64_t errors_cleared;
-    uint32_t id; /* tells this context's handles from another's */
+    const volatile sig_atomic_t *interrupt; /* or NULL */
+    uint32_t id;                            /* tells this context's handles from another's */
     int threads;
     bool threads_were_chosen;
     int usual_gpu;            /* what "cuda" means, modulo their number */
@@ -68,6 +69,10 @@ struct saet_ctx {
     int64_t *steps; /* the count of the optimiser in use, so that a fault can name its step */
     recent_steps step_log;
 };
+
+static inline void check_for_interrupt(saet_ctx *c) {
+    if (c && c->interrupt && *c->interrupt) saet_fail(c, SAET_ERROR_INTERRUPTED, "interrupted");
+}
 
 /* Unlike saet_ok, this does not poll the GPUs. */
 static inline bool failed(const saet_ctx *c) {

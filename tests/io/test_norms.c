@@ -15,7 +15,7 @@ LOOP_TEST(norms_have_the_same_bits_in_every_dtype_and_instruction_set, 4 * 3) {
     saet_tensor rows = saet_normal(c, &rng, size, SAET_SHAPE(ROWS, width), dtype, SAET_CPU);
     float expected[ROWS], found[ROWS];
     saet_squared_norms(c, saet_read(c, saet_cast(c, rows, SAET_F32)).data, SAET_F32, ROWS, width,
-                       expected);
+                       NULL, expected);
     ASSERT_CLOSE(saet_wrap(c, expected, SAET_SHAPE(ROWS), NULL, SAET_F32, SAET_CPU),
                  saet_sum(c, saet_square(c, saet_cast(c, rows, SAET_F64)), 1), 1e-6);
 

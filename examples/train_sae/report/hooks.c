@@ -3,6 +3,7 @@
 #include "../combinations.h"
 #include "../commands.h"
 #include "../output.h"
+#include "../watch.h"
 #include "files.h"
 #include "notes.h"
 #include "report.h"
@@ -106,6 +107,7 @@ void finish_report(const settings *s, const run_outcome *outcome) {
 
     /* Whoever stops a run, or has one fail, should not be kept waiting for passages. */
     bool finished = outcome->status == SAET_OK && !s->stopped_by;
+    begin_phase("writing the report", finished ? NOTHING_TO_SAVE : SAVES_AT_A_STOP);
     /* A model that was spread over ranks may not fit on this one. */
     report_job job = {.device = outcome->device, .seeks_passages = finished && outcome->ranks == 1};
     if (s->list_count > 0)

@@ -76,6 +76,11 @@ static bool add_file(saet_ctx *c, dataset *data, stream *s, const char *path) {
     return saet_ok(c);
 }
 
+bool saet_dataset_goes_on(saet_ctx *c, const dataset *data) {
+    if (data->stop && *data->stop) saet_fail(c, SAET_ERROR_STATE, "stopped while opening the data");
+    return saet_ok(c);
+}
+
 static bool open_files(saet_ctx *c, dataset *data, stream *s, const saet_stream_options *o) {
     const path_list *first_files = &data->streams[0].files;
     const char *const *paths = s->shares_files ? (const char *const *)first_files->paths : o->paths;
@@ -83,7 +88,9 @@ static bool open_files(saet_ctx *c, dataset *data, stream *s, const saet_stream_
     for (int64_t i = 0; i < count; i++)
         if (!saet_paths_add(c, &s->files, paths[i], stream_may_be_raw(s))) return false;
     for (int64_t i = 0; i < s->files.count && !s->absent; i++)
-        if (!add_file(c, data, s, s->files.paths[i])) return false;
+        if ((i % 256 == 255 && !saet_dataset_goes_on(c, data)) ||
+            !add_file(c, data, s, s->files.paths[i]))
+            return false;
     if (!s->absent && s->end_row == 0)
         saet_fail(c, SAET_ERROR_INPUT, "%s%s no rows", paths[0],
                   count > 1 ? " and the other paths hold" : " holds");

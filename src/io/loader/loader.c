@@ -16,6 +16,7 @@ static void free_loader(saet_ctx *c, void *object) {
     free(loader->batch);
     free(loader->state);
     json_decref(loader->place.piece.position);
+    json_decref(loader->earlier_place.piece.position);
     json_decref(loader->settings);
     saet_held_free(c, loader);
     saet_dataset_free(c, &loader->data);
@@ -36,7 +37,9 @@ void saet_loader_warn(saet_loader *loader, const row_warning *warning) {
 
 void saet_loader_set_place(saet_loader *loader, window_place place, int64_t offset) {
     json_incref(place.piece.position);
-    json_decref(loader->place.piece.position);
+    json_decref(loader->earlier_place.piece.position);
+    loader->earlier_place = loader->place;
+    loader->earlier_offset = loader->place_offset;
     loader->place = place;
     loader->place_offset = offset;
 }
@@ -186,6 +189,15 @@ saet_tensor saet_loader_next(saet_ctx *c, saet_loader *loader) {
     }
     if (loader->ranks > 1) saet_ranks_merge_batch(c, loader);
     return saet_ok(c) ? loader->batch[0] : SAET_NONE;
+}
+
+void saet_loader_put_back(saet_ctx *c, saet_loader *loader) {
+    if (!saet_object_check(c, &saet_loader_type, loader)) return;
+    if (saet_is_none(loader->batch[0]))
+        saet_fail(c, SAET_ERROR_STATE, "the loader has no batch to put back");
+    else
+        saet_loader_set_place(loader, loader->earlier_place, loader->earlier_offset);
+    for (int i = 0; i < loader->data.count; i++) loader->batch[i] = SAET_NONE;
 }
 
 const stream *saet_loader_stream(saet_ctx *c, const saet_loader *loader, int index) {

@@ -44,6 +44,8 @@ struct saet_loader {
     saet_tensor *batch; /* for each stream */
     window_place place;
     int64_t place_offset;
+    window_place earlier_place; /* before that batch */
+    int64_t earlier_offset;
     char *state;
 
     row_warning warnings[MOST_WARNINGS];

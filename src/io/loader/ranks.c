@@ -18,6 +18,8 @@ static void check_same_files(saet_ctx *c, const saet_loader *loader) {
         saet_fail(c, SAET_ERROR_INPUT,
                   "the ranks see different data at %s: give them one folder, or copies of it",
                   loader->data.streams->files.paths[0]);
+    for (stream *s = loader->data.streams; s < streams_end(&loader->data); s++)
+        saet_ranks_agree(c, "the loader's", "scale", s->scale);
 }
 
 /* Each of these gives the other ranks what rank 0 has. Theirs must be zeros until then. */

@@ -1,6 +1,7 @@
 /* Making a loader: checking its options, surveying the data, and finding the place to start. */
 #include "io/loader/loader.h"
 
+#include "dist/group.h"
 #include "io/common.h"
 #include "io/loader/survey.h"
 #include "saetape/dist.h"
@@ -261,6 +262,16 @@ static void choose_rules(saet_loader *loader) {
     }
 }
 
+static void agree_on_options(saet_ctx *c, const saet_loader_options *o) {
+    saet_ranks_agree(c, "the loader's", "batch", (double)o->batch);
+    saet_ranks_agree(c, "the loader's", "seed", (double)o->seed);
+    saet_ranks_agree(c, "the loader's", "epochs", (double)o->epochs);
+    saet_ranks_agree(c, "the loader's", "in_order", o->in_order);
+    saet_ranks_agree(c, "the loader's", "buffer", (double)o->buffer);
+    saet_ranks_agree(c, "the loader's", "holdout", (double)o->holdout);
+    saet_ranks_agree(c, "the loader's", "drop_outliers", o->drop_outliers);
+}
+
 /* Rank 0 looks first, as a pipe must be opened only once. */
 static void start_among_ranks(saet_ctx *c, saet_loader *loader,
                               const saet_stream_options *const *streams, int count) {
@@ -289,6 +300,7 @@ saet_loader *saet_loader_new(saet_ctx *c, const saet_stream_options *const *stre
         saet_fail(c, SAET_ERROR_ARGUMENT, "the loader's %s", problem);
         return NULL;
     }
+    agree_on_options(c, &options);
     /* The device comes first, so that it is there for as long as the loader. */
     device *d = saet_device_get(c, options.device);
     saet_loader *loader = saet_object_new(c, &saet_loader_type, sizeof *loader);
@@ -297,6 +309,7 @@ saet_loader *saet_loader_new(saet_ctx *c, const saet_stream_options *const *stre
     loader->device = d;
     loader->ranks = saet_ranks(c);
     loader->data.ranks = 1;
+    loader->data.stop = options.stop;
     choose_rules(loader);
     if (loader->ranks > 1)
         start_among_ranks(c, loader, streams, count);

@@ -131,6 +131,7 @@ int64_t saet_count_unmasked(saet_ctx *c, const dataset *data, const row_order *o
             if (s->masked && !s->absent)
                 ok = ok && saet_rows_read(c, data, s, &list, 0, list.count, NULL);
         for (int64_t slot = 0; slot < list.count; slot++) unmasked += list.kinds[slot] != LEFT_OUT;
+        ok = ok && (window == 0 || saet_dataset_goes_on(c, data));
     }
     saet_rows_free(&list);
     return unmasked;

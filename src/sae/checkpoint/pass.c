@@ -62,6 +62,12 @@ void saet_pass_tensor(saet_ctx *c, state_pass *pass, const char *part, const cha
     }
 }
 
+bool saet_pass_lacks(const state_pass *pass, const char *part) {
+    char name[NAME_BYTES];
+    (void)snprintf(name, sizeof name, "%s/%s", pass->name, part);
+    return pass->kind == RESTORING && !saet_file_has(pass->host, pass->file, name);
+}
+
 static void refuse_field(const state_pass *pass, const char *key) {
     saet_fail(pass->host, SAET_ERROR_INPUT, "cannot resume: %s has no valid \"%s\" for %s",
               pass->path, key, pass->name);

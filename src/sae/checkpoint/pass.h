@@ -42,5 +42,7 @@ void saet_pass_moments(saet_ctx *c, state_pass *pass, const char *part, saet_opt
 void saet_pass_optim_steps(saet_ctx *c, state_pass *pass, saet_optim *optim);
 /* Forgets the tensors to save from the one at `first` on. */
 void saet_pass_drop_tensors(state_pass *pass, int first);
+/* True if a checkpoint is being restored that has no tensor for this part. */
+bool saet_pass_lacks(const state_pass *pass, const char *part);
 
 #endif

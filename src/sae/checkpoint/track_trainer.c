@@ -1,9 +1,23 @@
 /* A trainer's state in a checkpoint, with its model's. */
 #include "sae/checkpoint/checkpoints.h"
 
+#include "sae/bundled.h"
 #include "sae/training.h"
 
 #include <stdio.h>
+
+/* A run of curves that began with the first release's default rate keeps it. */
+static void keep_first_default_rate(saet_ctx *c, const state_pass *pass, saet_trainer *trainer) {
+    const double first_default = 0.05;
+    if (trainer->sae->arch.loss != saet_curve_arch.loss || pass->kind != RESTORING ||
+        pass->retuning)
+        return;
+    saet_trainer_options usual = {.size = sizeof usual};
+    saet_trainer_defaults(c, trainer->sae, trainer->options.steps, 1, &usual);
+    if (trainer->options.lr == usual.lr &&
+        json_number_value(json_object_get(pass->fields, "lr")) == first_default)
+        trainer->options.lr = first_default;
+}
 
 static void describe_settings(state_pass *pass, const saet_trainer *trainer) {
     const saet_sae *sae = trainer->sae;
@@ -33,7 +47,10 @@ static void describe_model(saet_ctx *c, state_pass *pass, const saet_trainer *tr
     for (const sae_weight *w = sae->weights; w < sae->weights + sae->weight_count; w++) {
         char part[64];
         (void)snprintf(part, sizeof part, "model/%s", w->name);
-        saet_pass_tensor(c, pass, part, "", w->tensor, w->per_latent);
+        if (w->may_be_missing && saet_pass_lacks(pass, part))
+            saet_fill(c, w->tensor, 0);
+        else
+            saet_pass_tensor(c, pass, part, "", w->tensor, w->per_latent);
         if (w->trained) saet_pass_moments(c, pass, part, trainer->optim, w->tensor);
     }
     for (int i = 0; i < sae->arch.streams; i++) {
@@ -83,6 +100,7 @@ static void describe_trainer(saet_ctx *c, state_pass *pass, tracked *item) {
     if (!saet_trainer_check(c, trainer)) return;
     if (pass->kind == MEASURING && trainer->step > 0)
         saet_fail(c, SAET_ERROR_STATE, "a trainer is tracked before its first step");
+    keep_first_default_rate(c, pass, trainer);
     describe_settings(pass, trainer);
     saet_pass_count(pass, "step", &trainer->step);
     saet_pass_count(pass, "tokens", &trainer->tokens);
