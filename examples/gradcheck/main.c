@@ -9,19 +9,21 @@ enum { PASSED = 0, FAILED = 1, BAD_USAGE = 2 };
 
 static const char usage[] =
     "usage: gradcheck [--device cpu|cuda[:N]] [OP...]\n"
-    "Checks each built-in op's backward against central differences in f64.\n";
+    "Checks each built-in op's backward against central differences in f64,\n"
+    "and its f32 kernels against those in f64.\n";
 
 static bool check_op(saet_ctx *c, const char *name, saet_device device) {
     int flags = flags_of_op(name);
-    if (flags >= 0 && flags & (NO_GRADIENT | STRAIGHT_THROUGH)) {
-        printf("%-20s not checked: %s\n", name,
-               flags & NO_GRADIENT ? "it has no gradient"
-                                   : "its gradient is a straight-through estimator");
+    if (flags >= 0 && flags & NO_GRADIENT) {
+        printf("%-20s not checked: it has no gradient\n", name);
         return true;
     }
     saet_gradcheck_result result = gradcheck_cases(c, name, device);
-    printf("%-20s worst error %.1e %5" PRId64 " checked %3" PRId64 " skipped  %s\n", name,
-           result.worst_error, result.checked, result.skipped, result.ok ? "ok" : "FAIL");
+    printf("%-20s worst error %.1e %5" PRId64 " checked %3" PRId64 " skipped  %s%s\n", name,
+           result.worst_error, result.checked, result.skipped, result.ok ? "ok" : "FAIL",
+           flags >= 0 && flags & STRAIGHT_THROUGH
+               ? " (not the threshold, whose gradient is an estimate)"
+               : "");
     if (!result.ok) fprintf(stderr, "%s: %s\n", name, flags < 0 ? "it has no case" : saet_error(c));
     saet_clear_error(c);
     return result.ok;

@@ -13,10 +13,11 @@ typedef void (*saet_function)(saet_ctx *c, const saet_tensor *inputs, saet_tenso
 /* A field left at 0 takes its default. */
 typedef struct {
     size_t size;
-    double step;       /* of the differences, relative to an element above 1; default 1e-5 */
-    double tolerance;  /* of the relative error; default 1e-5 */
-    int64_t probes;    /* at most this many elements of each input; default 64 */
-    uint64_t seed;     /* picks the cotangents and the probes */
+    double
+        step; /* of the differences, relative to an element above 1; default 1e-5, in f32 1/128 */
+    double tolerance;  /* of the relative error; default 1e-5, in f32 1e-3 */
+    int64_t probes;    /* elements of each input that are tried one by one; default 64 */
+    uint64_t seed;     /* picks the cotangents, the probes and the directions */
     uint64_t constant; /* bit i set: input i is not differentiated */
 } saet_gradcheck_options;
 #define SAET_GRADCHECK(...) SAET_OPTIONS(saet_gradcheck_options, __VA_ARGS__)
@@ -24,12 +25,13 @@ typedef struct {
 typedef struct {
     bool ok;
     double worst_error;
-    int64_t checked; /* probes compared */
-    int64_t skipped; /* probes that crossed a kink or changed a selection */
+    int64_t checked; /* elements compared, alone or along a direction */
+    int64_t skipped; /* elements that crossed a kink or changed a selection */
 } saet_gradcheck_result;
 
-/* Checks `function` on f64 copies of the float inputs, on their device. A wrong gradient, an
-   input with over half of its probes skipped, or slopes that are all lost in noise, record
+/* Checks `function` on f64 copies of the float inputs, on their device, and then each of its ops'
+   f32 kernels against their f64 ones. A function that runs only in f32 is checked in that. A wrong
+   gradient, or an input that is over half skipped or whose slopes are all lost in noise, records
    SAET_ERROR_GRADIENT. `options` may be NULL. */
 SAET_API saet_gradcheck_result saet_gradcheck(saet_ctx *c, saet_function function, void *user,
                                               const saet_tensor *inputs, int input_count,

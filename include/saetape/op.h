@@ -29,7 +29,7 @@ typedef struct {
 enum {
     SAET_OP_STRIDED = 1,          /* takes views as they are; otherwise they arrive row-major */
     SAET_OP_DATA_SIZED = 2,       /* the forward declares outputs, and may wait once for a count */
-    SAET_OP_STRAIGHT_THROUGH = 4, /* the backward is an estimator, which gradcheck refuses */
+    SAET_OP_STRAIGHT_THROUGH = 4, /* the backward is an estimator, which differences cannot check */
     SAET_OP_OPTIONAL_GRADS = 8,   /* an unused output's gradient is null; otherwise it is zeros */
     SAET_OP_COLLECTIVE = 16       /* other ranks wait for its backward: run it even for zeros */
 };

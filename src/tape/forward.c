@@ -162,6 +162,8 @@ static void apply(saet_ctx *c, const saet_op *op, const saet_tensor *inputs, int
         outputs[i] = is_hidden ? SAET_NONE : saet_temporary(c, t->handle);
     }
     if (call && !recorded) saet_call_free(call);
+    if (recorded && c->tape->after_recording)
+        c->tape->after_recording(call, attr_bytes, c->tape->after_recording_user);
 }
 
 void saet_apply_many(saet_ctx *c, const saet_op *op, const saet_tensor *inputs, int input_count,

@@ -67,6 +67,8 @@ struct tape {
     uint64_t backward_passes;
     uint64_t constant_before; /* tensors of earlier generations need no gradient: see gradcheck */
     bool trap_nans, in_gradcheck;
+    void (*after_recording)(const saet_call *node, size_t attr_bytes, void *user); /* or NULL */
+    void *after_recording_user;
     struct profile *profile; /* NULL unless it is on */
 };
 

@@ -22,7 +22,7 @@ typedef void (*reference_fn)(const op_case *self, const plain *in, plain *out);
 
 enum {
     NO_GRADIENT = 1,      /* no output carries one */
-    STRAIGHT_THROUGH = 2, /* tested against its formula instead */
+    STRAIGHT_THROUGH = 2, /* the gradient of input 1 is tested against its formula instead */
     SEVERAL_OPS = 4,      /* the first output is not the first op's */
     NEEDS_ELEMENTS = 8,   /* an empty input is an error */
     TAKES_INTEGERS = 16,  /* its grid inputs may be i32 and i64 too */

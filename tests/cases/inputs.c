@@ -53,14 +53,16 @@ saet_gradcheck_result gradcheck_cases(saet_ctx *c, const char *op, saet_device d
     saet_gradcheck_result total = {.ok = true};
     saet_rng rng = saet_rng_new(1, 0);
     for (const op_case *self = op_cases; self < op_cases + op_case_count; self++) {
-        if (strcmp(self->op, op) != 0 || self->flags & (NO_GRADIENT | STRAIGHT_THROUGH)) continue;
+        if (strcmp(self->op, op) != 0 || self->flags & NO_GRADIENT) continue;
+        uint64_t threshold = self->flags & STRAIGHT_THROUGH ? 1 << 1 : 0;
         for (size_t s = 0; s < sizeof sizes / sizeof sizes[0] && total.ok; s++) {
             saet_scope scope = saet_scope_begin(c);
             saet_tensor inputs[MAX_CASE_INPUTS] = {0};
             int count = make_case_inputs(c, self, sizes[s], true, &rng, inputs);
             for (int i = 0; i < count; i++) inputs[i] = saet_to(c, inputs[i], device);
-            saet_gradcheck_result one = saet_gradcheck(
-                c, self->run, (void *)self, inputs, MAX_CASE_INPUTS, SAET_GRADCHECK(.probes = 12));
+            saet_gradcheck_result one =
+                saet_gradcheck(c, self->run, (void *)self, inputs, MAX_CASE_INPUTS,
+                               SAET_GRADCHECK(.probes = 12, .constant = threshold));
             total =
                 (saet_gradcheck_result){one.ok, fmax(total.worst_error, one.worst_error),
                                         total.checked + one.checked, total.skipped + one.skipped};

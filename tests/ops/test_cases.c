@@ -262,6 +262,6 @@ DEVICE_LOOP_TEST(every_op_has_a_case_and_passes_gradcheck, built_in_op_count()) 
     int flags = flags_of_op(op->name);
     ck_assert_msg(flags >= 0, "%s has no case", op->name);
     ck_assert_int_eq(!(flags & STRAIGHT_THROUGH), !(op->flags & SAET_OP_STRAIGHT_THROUGH));
-    if (!(flags & (NO_GRADIENT | STRAIGHT_THROUGH)))
+    if (!(flags & NO_GRADIENT))
         ck_assert_msg(gradcheck_cases(c, op->name, dev).ok, "%s: %s", op->name, saet_error(c));
 }

@@ -24,10 +24,10 @@ static bool make_columns(saet_ctx *c, const saet_loader *loader, held_set *set) 
 
 saet_tensor saet_held_rows(saet_ctx *c, saet_loader *loader, int set, int column, int64_t first,
                            int64_t end) {
+    if (column < loader->data.count && loader->data.streams[column].width == 0) return SAET_NONE;
     if (first == end) return saet_temporary(c, new_column(c, &loader->data, column, 0));
     if (!make_columns(c, loader, &loader->held[set])) return SAET_NONE;
-    saet_tensor all = loader->held[set].columns[column];
-    return saet_is_none(all) ? all : saet_slice(c, all, 0, first, end);
+    return saet_slice(c, loader->held[set].columns[column], 0, first, end);
 }
 
 void saet_held_update_numbers(saet_ctx *c, saet_loader *loader) {
