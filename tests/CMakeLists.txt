@@ -27,6 +27,8 @@ target_compile_definitions(saetape_tests PRIVATE $<$<NOT:$<TARGET_EXISTS:saetape
 saetape_link_objects(saetape_tests)
 target_link_libraries(saetape_tests PRIVATE PkgConfig::SAETAPE_CHECK)
 target_include_directories(saetape_tests PRIVATE . ../include ../src)
+# machine/test_limits.c stands in for the machine's files and its count of cores.
+target_link_options(saetape_tests PRIVATE LINKER:--wrap=fopen64,--wrap=sysconf)
 
 foreach(source IN LISTS sources)
   if(NOT source MATCHES "/([^/]+)/test_([^/]+)\\.c$")

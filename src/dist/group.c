@@ -1,8 +1,8 @@
 /* Joining ranks, and keeping them in step when one has an error. */
 #include "dist/group.h"
+#include "tensor/machine.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static void free_group(saet_ctx *c, void *object) {
@@ -15,8 +15,8 @@ static const saet_object_type group_type = {"group of ranks", free_group};
 /* A launcher that binds ranks to cores has limited OpenMP's default already. */
 static void share_the_machine(saet_ctx *c, const saet_transport *t) {
     c->usual_gpu = t->local_rank;
-    if (c->threads_were_chosen || getenv("OMP_NUM_THREADS")) return;
-    int64_t share = sysconf(_SC_NPROCESSORS_ONLN) / t->local_ranks;
+    if (c->threads_were_chosen) return;
+    int share = saet_cores_within_quota((int)sysconf(_SC_NPROCESSORS_ONLN)) / t->local_ranks;
     c->threads = (int)max_i64(min_i64(c->threads, share), 1);
 }
 

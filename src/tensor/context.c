@@ -1,3 +1,4 @@
+#include "tensor/machine.h"
 #include "tensor/tensor.h"
 
 #include <omp.h>
@@ -39,7 +40,9 @@ saet_ctx *saet_ctx_new(const saet_ctx_options *options) {
                   MAX_THREADS);
     else if (chosen.threads > 0)
         c->threads = chosen.threads;
-    c->threads_were_chosen = chosen.threads > 0;
+    const char *omp_threads = getenv("OMP_NUM_THREADS");
+    c->threads_were_chosen = chosen.threads > 0 || (omp_threads && *omp_threads);
+    if (!c->threads_were_chosen) c->threads = saet_cores_within_quota(c->threads);
     c->isa = saet_choose_isa(c, chosen.isa);
     saet_set_precision(c, chosen.precision);
     return c;

@@ -2,6 +2,7 @@
  * empty. */
 #include "tensor/cpu_device.h"
 #include "tensor/array.h"
+#include "tensor/machine.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -13,8 +13,6 @@ void saet_cpu_sort_ids(saet_ctx *c, device *d, const saet_array *ids, const id_s
 void saet_cpu_plan_term(saet_ctx *c, device *d, const term_plan *plan);
 void saet_cpu_sum_rows(saet_ctx *c, device *d, const saet_array *dst, const row_sum *sum);
 
-/* Bytes that this process could still take before the system or its container would kill it. */
-int64_t saet_host_memory_available(void);
 void *saet_host_allocate(int index, size_t bytes);
 void saet_host_release(int index, void *data);
 
