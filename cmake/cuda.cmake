@@ -2,6 +2,15 @@
 
 set(SAETAPE_HAS_CUDA OFF)
 if(SAETAPE_CUDA)
+  # CMake tries the compiler on a plain architecture, since its older versions refuse "90a" and
+  # "native". Those that were asked for are set afterwards.
+  if(NOT "$ENV{CUDAARCHS}" STREQUAL "")
+    set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "CUDA architectures")
+    unset(ENV{CUDAARCHS})
+  endif()
+  set(asked_architectures ${CMAKE_CUDA_ARCHITECTURES})
+  set(CMAKE_CUDA_ARCHITECTURES 80)
+
   include(CheckLanguage)
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     find_program(SAETAPE_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -21,23 +30,26 @@ if(SAETAPE_CUDA)
 endif()
 
 if(SAETAPE_HAS_CUDA)
-  # Turing; Ampere, whose code Ada runs and whose PTX later cards compile; and all of Hopper.
-  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
-  endif()
   enable_language(CUDA)
+  include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE nvcc_codes
+                  COMMAND_ERROR_IS_FATAL ANY)
+  saetape_choose_architectures(CMAKE_CUDA_ARCHITECTURES "${asked_architectures}" "${nvcc_codes}"
+                               "${CMAKE_CUDA_ARCHITECTURES_NATIVE}")
   set(CMAKE_CUDA_STANDARD 17)
   # A static runtime, and cuBLASLt loaded on first use: the programs start where there is no GPU.
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-  list(GET CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES 0 toolkit_includes)
-  get_filename_component(toolkit_libraries ${toolkit_includes}/../lib ABSOLUTE)
+  # The folders that nvcc links from hold in any layout. FindCUDAToolkit guesses from nvcc's path,
+  # and misses Debian's toolkit when nvcc is ccache's link.
   find_library(SAETAPE_CUDA_RUNTIME cudart_static REQUIRED
-               HINTS ${toolkit_libraries} ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
+               HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
+  get_filename_component(toolkit_libraries ${SAETAPE_CUDA_RUNTIME} DIRECTORY)
   list(APPEND SAETAPE_LINKED_LIBRARIES ${SAETAPE_CUDA_RUNTIME} stdc++ rt ${CMAKE_DL_LIBS})
   target_compile_definitions(saetape_dependencies INTERFACE SAETAPE_CUDA
                              SAETAPE_CUDA_LIBRARY_FOLDER="${toolkit_libraries}")
   target_link_libraries(saetape_dependencies INTERFACE ${CMAKE_DL_LIBS})
-  find_path(SAETAPE_NCCL_INCLUDE nccl.h HINTS ${toolkit_includes} ENV NCCL_HOME PATH_SUFFIXES include)
+  find_path(SAETAPE_NCCL_INCLUDE nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
+            ENV NCCL_HOME PATH_SUFFIXES include)
   if(SAETAPE_NCCL_INCLUDE)
     target_compile_definitions(saetape_dependencies INTERFACE SAETAPE_NCCL)
     set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cuda/nccl.cu PROPERTIES

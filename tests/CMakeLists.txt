@@ -8,6 +8,17 @@ endforeach()
 # To its users a missing GPU is a usage error like any other, so it has no status of its own.
 set_tests_properties(cuda/programs/gradcheck PROPERTIES SKIP_REGULAR_EXPRESSION "no GPU is usable")
 
+# The build's own choices.
+add_test(NAME cpu/machine/architectures
+         COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/machine/architectures.cmake)
+set_tests_properties(cpu/machine/architectures PROPERTIES LABELS cpu)
+if(SAETAPE_HAS_CUDA)
+  add_test(NAME cpu/machine/debian_toolkit
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/machine/debian_toolkit.sh ${CMAKE_COMMAND}
+                   ${CMAKE_CUDA_COMPILER})
+  set_tests_properties(cpu/machine/debian_toolkit PROPERTIES LABELS cpu)
+endif()
+
 # One program holds every suite. A file tests/FOLDER/test_NAME.c is the suite FOLDER/NAME.
 
 pkg_check_modules(SAETAPE_CHECK IMPORTED_TARGET check)
@@ -29,6 +40,13 @@ target_link_libraries(saetape_tests PRIVATE PkgConfig::SAETAPE_CHECK)
 target_include_directories(saetape_tests PRIVATE . ../include ../src)
 # machine/test_limits.c stands in for the machine's files and its count of cores.
 target_link_options(saetape_tests PRIVATE LINKER:--wrap=fopen64,--wrap=sysconf)
+if(SAETAPE_HAS_CUDA)
+  add_library(saetape_stand_in_driver SHARED machine/stand_in/driver.c)
+  saetape_apply_flags(saetape_stand_in_driver)
+  set_target_properties(saetape_stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in)
+  add_dependencies(saetape_tests saetape_stand_in_driver)
+endif()
 
 foreach(source IN LISTS sources)
   if(NOT source MATCHES "/([^/]+)/test_([^/]+)\\.c$")

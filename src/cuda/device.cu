@@ -167,11 +167,31 @@ __global__ void lower_flag(int *flag) {
     *flag = 0;
 }
 
+/* Code that the driver compiles from PTX is for the card's architecture, not for the PTX's. */
+void describe(device *d, const char *card, const cudaFuncAttributes &built) {
+    bool is_from_ptx = built.binaryVersion != built.ptxVersion;
+    snprintf(d->description, sizeof d->description, "%s, %s for sm_%d, %sfused top-k", card,
+             is_from_ptx ? "the driver compiles PTX" : "code built", built.ptxVersion,
+             saet_cuda_has_fused_topk(d) ? "" : "no ");
+}
+
+const char *why_no_code(cudaError_t error, int architecture) {
+    static thread_local char text[MAX_OBSTACLE];
+    if (error != cudaErrorNoKernelImageForDevice && error != cudaErrorUnsupportedPtxVersion)
+        return cause_of(error);
+    snprintf(text, sizeof text, "this build has no code for sm_%d%s build afresh with CUDAARCHS=%d",
+             architecture,
+             error == cudaErrorUnsupportedPtxVersion
+                 ? ", and the driver is too old for its PTX: update the driver, or"
+                 : ":",
+             architecture);
+    return text;
+}
+
 const char *start_gpu(device *d, int index) {
     on_device current(index);
     cudaDeviceProp about;
     if (const char *cause = cause_of(cudaGetDeviceProperties(&about, index))) return cause;
-    snprintf(d->description, sizeof d->description, "%.120s", about.name);
     d->has_bf16_products = about.major >= 8;
 
     auto *state = static_cast<cuda_state *>(d->state = calloc(1, sizeof(cuda_state)));
@@ -184,7 +204,8 @@ const char *start_gpu(device *d, int index) {
     *d->fault = {};
     state->compute_capability = 10 * about.major + about.minor;
     cudaFuncAttributes built;
-    if (const char *cause = cause_of(cudaFuncGetAttributes(&built, lower_flag))) return cause;
+    if (cudaError_t error = cudaFuncGetAttributes(&built, lower_flag))
+        return why_no_code(error, state->compute_capability);
     state->launches_early = built.ptxVersion >= 90;
     int lowest_priority, highest_priority;
     cudaDeviceGetStreamPriorityRange(&lowest_priority, &highest_priority);
@@ -194,6 +215,7 @@ const char *start_gpu(device *d, int index) {
     if (const char *cause = cause_of(cudaGetLastError())) return cause;
     if (const char *cause = stream_new(d, &d->stream)) return cause;
     state->own_stream = stream_of(d);
+    describe(d, about.name, built);
     launch(d, lower_flag, 1, 1, d->fault_flag);
     return cause_of(cudaGetLastError());
 }
@@ -216,12 +238,34 @@ int saet_cuda_count(void) {
     return 0;
 }
 
-bool saet_cuda_open(saet_ctx *c, device *d) {
-    int index = d->tag - SAET_CUDA(0), count = 0;
-    const char *cause = cause_of(cudaGetDeviceCount(&count));
+bool saet_cuda_obstacle(char *text, size_t bytes) {
+    int count, driver = 0; /* which stays 0 if there is none */
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error == cudaSuccess) return false;
+    cudaDriverGetVersion(&driver);
     cudaGetLastError();
-    if (cause)
-        saet_fail(c, SAET_ERROR_DEVICE, "cannot use %s: no GPU is usable (%s)", d->name, cause);
+    if (error == cudaErrorNoDevice || (error == cudaErrorInsufficientDriver && driver == 0))
+        return false;
+    /* Any driver of the same major version will do. */
+    if (driver > 0 && driver / 1000 < CUDART_VERSION / 1000)
+        snprintf(text, bytes,
+                 "the NVIDIA driver is for CUDA %d.%d, and this build for CUDA %d: update the "
+                 "driver",
+                 driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    else
+        snprintf(text, bytes, "CUDA says \"%s\": check the NVIDIA driver with nvidia-smi",
+                 cause_of(error));
+    return true;
+}
+
+bool saet_cuda_open(saet_ctx *c, device *d) {
+    int index = d->tag - SAET_CUDA(0), count = saet_cuda_count();
+    char obstacle[MAX_OBSTACLE];
+    if (count == 0)
+        saet_fail(c, SAET_ERROR_DEVICE, "cannot use %s: no GPU is usable: %s", d->name,
+                  saet_cuda_obstacle(obstacle, sizeof obstacle)
+                      ? obstacle
+                      : "none is visible, or there is no NVIDIA driver");
     else if (index >= count)
         saet_fail(c, SAET_ERROR_DEVICE, "cannot use %s: this machine has %d GPU%s", d->name, count,
                   count == 1 ? "" : "s");

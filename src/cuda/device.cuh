@@ -15,6 +15,9 @@ void saet_cuda_sort_ids(saet_ctx *c, device *d, const saet_array *ids, const id_
 void saet_cuda_plan_term(saet_ctx *c, device *d, const term_plan *plan);
 void saet_cuda_sum_rows(saet_ctx *c, device *d, const saet_array *dst, const row_sum *sum);
 
+/* Whether the GPU, which must be current, can run the fused top-k kernel of this build. */
+bool saet_cuda_has_fused_topk(const device *d);
+
 /* Makes what is queued from now on wait for the second stream. */
 void saet_cuda_join(device *d);
 

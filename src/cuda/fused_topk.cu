@@ -228,6 +228,13 @@ bool suits(const scores &s, int64_t k) {
 
 } // namespace
 
+bool saet_cuda_has_fused_topk(const device *d) {
+    hopper_support support = {};
+    int blocks = blocks_at_once(support, d);
+    cudaGetLastError(); /* a refusal only means no */
+    return blocks > 0;
+}
+
 bool saet_cuda_fused_topk(const scores &s, const topk_outputs &out) {
     static const saet_object_type type = {"Hopper support", nullptr};
     saet_ctx *c = s.call->c;

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #ifndef SAETAPE_CUDA
 int saet_cuda_count(void) {
@@ -14,6 +15,12 @@ bool saet_cuda_open(saet_ctx *c, device *d) {
     saet_fail(c, SAET_ERROR_DEVICE, "cannot use %s: this build has no CUDA, so no GPU is usable",
               d->name);
     return false;
+}
+
+bool saet_cuda_obstacle(char *text, size_t bytes) {
+    if (access("/dev/nvidiactl", F_OK) != 0) return false;
+    snprintf(text, bytes, "this build has no CUDA: install CUDA 12 or later, and build afresh");
+    return true;
 }
 #endif
 
@@ -55,10 +62,24 @@ static saet_device usual_gpu(const saet_ctx *c) {
     return SAET_CUDA(c && count > 0 ? c->usual_gpu % count : 0);
 }
 
-static saet_device tag_named(const saet_ctx *c, const char *text) {
+/* A run on the CPU is far slower, so its description says what kept it from a GPU. */
+static saet_device best_device(saet_ctx *c) {
+    if (saet_cuda_count() > 0) return usual_gpu(c);
+    device *cpu = saet_device_get(c, SAET_CPU);
+    char obstacle[MAX_OBSTACLE];
+    if (cpu && saet_cuda_obstacle(obstacle, sizeof obstacle) &&
+        !strstr(cpu->description, obstacle)) {
+        size_t used = strlen(cpu->description);
+        snprintf(cpu->description + used, sizeof cpu->description - used, "; no GPU is usable: %s",
+                 obstacle);
+    }
+    return SAET_CPU;
+}
+
+static saet_device tag_named(saet_ctx *c, const char *text) {
     if (strcmp(text, "cpu") == 0) return SAET_CPU;
     if (strcmp(text, "cuda") == 0) return usual_gpu(c);
-    if (strcmp(text, "auto") == 0) return saet_cuda_count() > 0 ? usual_gpu(c) : SAET_CPU;
+    if (strcmp(text, "auto") == 0) return best_device(c);
     if (strncmp(text, "cuda:", 5) != 0 || !isdigit((unsigned char)text[5])) return -1;
     char *end;
     long index = strtol(text + 5, &end, 10);

@@ -63,7 +63,7 @@ struct device {
     const device_interface *interface;
     saet_device tag;
     char name[24];
-    char description[128];
+    char description[384];
     bool has_bf16_products;
     pool *memory; /* ordered by `stream`: a block given back may still be in use by queued work */
     pool *pinned; /* host memory that transfers fast; NULL on the CPU */
@@ -82,6 +82,10 @@ bool saet_device_succeeded(saet_ctx *c, const device *d, const char *cause);
 /* Each backend fills in a zeroed device, or records why it cannot. */
 bool saet_cpu_open(saet_ctx *c, device *d);
 bool saet_cuda_open(saet_ctx *c, device *d);
+enum { MAX_OBSTACLE = 256 };
+/* Writes why no GPU is usable, and what to do about it. False, with nothing written, if one is
+   usable or the machine simply has none. */
+bool saet_cuda_obstacle(char *text, size_t bytes);
 
 SAET_END_DECLS
 #endif
