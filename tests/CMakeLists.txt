@@ -40,6 +40,12 @@ target_link_libraries(saetape_tests PRIVATE PkgConfig::SAETAPE_CHECK)
 target_include_directories(saetape_tests PRIVATE . ../include ../src)
 # machine/test_limits.c stands in for the machine's files and its count of cores.
 target_link_options(saetape_tests PRIVATE LINKER:--wrap=fopen64,--wrap=sysconf)
+add_library(saetape_stand_in_disk MODULE machine/stand_in/disk.c)
+saetape_apply_flags(saetape_stand_in_disk)
+target_link_libraries(saetape_stand_in_disk PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(saetape_stand_in_disk PROPERTIES OUTPUT_NAME disk
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in)
+add_dependencies(saetape_tests saetape_stand_in_disk)
 if(SAETAPE_HAS_CUDA)
   add_library(saetape_stand_in_driver SHARED machine/stand_in/driver.c)
   saetape_apply_flags(saetape_stand_in_driver)

@@ -75,6 +75,7 @@ static void save(saet_ctx *c, course *run) {
     if (run->data_broke || run->saved_step == run->step) return;
     saet_checkpoints_save(c, run->checkpoints, run->step);
     if (saet_ok(c)) run->saved_step = run->step;
+    say_checkpoint_warnings(c, run->checkpoints);
 }
 
 static void defer_error(saet_ctx *c, course *run) {

@@ -25,7 +25,7 @@ typedef struct {
     bool resume;        /* go on from the newest whole checkpoint, if there is one */
     bool overwrite;     /* or replace the folder's checkpoints. With neither, they are an error */
     bool retune;  /* another learning rate, clipping norm and the like is a warning, not an error */
-    int64_t keep; /* how many; 0: two */
+    int64_t keep; /* how many, if the disk has room; 0: two */
     int64_t every_steps;  /* 0: by the clock */
     double every_seconds; /* 0: ten minutes, or 20 times what the last one took if that is more */
 } saet_checkpoint_options;
@@ -76,7 +76,8 @@ SAET_API int64_t saet_checkpoints_start(saet_ctx *c, saet_checkpoints *checkpoin
 /* True if it is time to save, now that `steps` steps are done. */
 SAET_API bool saet_checkpoints_due(saet_ctx *c, const saet_checkpoints *checkpoints, int64_t steps);
 /* Saves all that is tracked, between two steps, and then removes the oldest checkpoints. A tensor
-   that holds a NaN is SAET_ERROR_NOT_FINITE. After any error, the earlier ones are as they were. */
+   that holds a NaN is SAET_ERROR_NOT_FINITE. After any error, the earlier ones are as they were,
+   except that a disk that has filled up loses the oldest first. The newest always stays. */
 SAET_API void saet_checkpoints_save(saet_ctx *c, saet_checkpoints *checkpoints, int64_t steps);
 
 /* The path of the checkpoint that was last saved or resumed, or NULL. Lives until the next save. */

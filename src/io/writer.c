@@ -5,17 +5,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static void free_writer(saet_ctx *c, void *object) {
     (void)c;
     saet_writer *writer = object;
-    if (writer->owns_partial) unlink(writer->partial_path);
-    saet_store_close(&writer->file);
+    saet_lock_release(&writer->partial);
     free(writer->partial_path);
     free(writer->path);
 }
@@ -26,27 +25,21 @@ void saet_writer_discard(saet_ctx *c, saet_writer *writer) {
     saet_object_free(c, &writer_type, writer);
 }
 
-static bool is_named(int fd, const char *path) {
-    struct stat opened, named;
-    return fstat(fd, &opened) == 0 && stat(path, &named) == 0 && opened.st_ino == named.st_ino;
-}
-
-/* The partial file's name is fixed, so what a killed process left is reused rather than piled up.
-   A lock keeps two live writers apart, where the file system has locks. */
+/* The partial file's name is fixed, so what a killed process left is replaced rather than piled up.
+   The lock keeps two live writers apart. */
 static bool open_partial(saet_ctx *c, saet_writer *writer) {
     struct stat status;
     if (stat(writer->path, &status) == 0 && !S_ISREG(status.st_mode))
         return REFUSE(c, "%s is a folder, a pipe or a device: name a file to write", writer->path);
-    int fd = open(writer->partial_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-    writer->file = (store){.name = writer->path, .is_open = fd >= 0, .fd = fd};
-    if (fd < 0) return saet_store_write_failed(c, &writer->file);
-    if ((flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
-        !is_named(fd, writer->partial_path)) {
+    writer->file.name = writer->path;
+    if (!saet_lock_take(c, &writer->partial, writer->partial_path, LOCK_OWN_CONTENT)) {
+        if (errno != EWOULDBLOCK) return saet_store_write_failed(c, &writer->file);
         saet_fail(c, SAET_ERROR_IO, "cannot write %s: something else is writing it", writer->path);
         return false;
     }
-    writer->owns_partial = true;
-    return ftruncate(fd, 0) == 0 || saet_store_write_failed(c, &writer->file);
+    writer->file.fd = writer->partial.fd;
+    writer->file.is_open = true;
+    return true;
 }
 
 saet_writer *saet_writer_open(saet_ctx *c, const char *path) {
@@ -74,22 +67,28 @@ void saet_writer_write(saet_ctx *c, saet_writer *writer, const void *bytes, size
 
 /* Makes the rename last. Some file systems cannot sync a folder, and say EINVAL. */
 static void sync_folder(saet_ctx *c, saet_writer *writer) {
-    int length = saet_io_folder_length(writer->path);
-    writer->partial_path[length] = '\0';
-    int fd = open(length ? writer->partial_path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    char folder[PATH_MAX];
+    (void)snprintf(folder, sizeof folder, "%.*s.", saet_io_folder_length(writer->path),
+                   writer->path);
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0) return;
     if (fsync(fd) != 0 && errno != EINVAL) saet_store_write_failed(c, &writer->file);
     close(fd);
 }
 
-void saet_writer_commit(saet_ctx *c, saet_writer *writer) {
-    if (writer && saet_object_check(c, &writer_type, writer)) {
-        if (fsync(writer->file.fd) != 0 || rename(writer->partial_path, writer->path) != 0) {
-            saet_store_write_failed(c, &writer->file);
-        } else {
-            writer->owns_partial = false;
-            sync_folder(c, writer);
-        }
+static bool put_in_place(saet_ctx *c, saet_writer *writer) {
+    if (fsync(writer->file.fd) != 0) return saet_store_write_failed(c, &writer->file);
+    if (saet_lock_is_lost(&writer->partial)) {
+        saet_fail(c, SAET_ERROR_IO, "cannot write %s: something else has replaced or removed %s",
+                  writer->path, writer->partial_path);
+        return false;
     }
+    return rename(writer->partial_path, writer->path) == 0 ||
+           saet_store_write_failed(c, &writer->file);
+}
+
+void saet_writer_commit(saet_ctx *c, saet_writer *writer) {
+    if (writer && saet_object_check(c, &writer_type, writer) && put_in_place(c, writer))
+        sync_folder(c, writer);
     saet_writer_discard(c, writer);
 }

@@ -2,6 +2,7 @@
 #ifndef SAETAPE_IO_WRITER_H
 #define SAETAPE_IO_WRITER_H
 
+#include "io/lock.h"
 #include "io/store.h"
 #include "saetape/io.h"
 
@@ -9,7 +10,7 @@ struct saet_writer {
     store file;
     char *path;
     char *partial_path;
-    bool owns_partial; /* freeing the writer removes that file */
+    file_lock partial; /* owns the descriptor of `file` */
 };
 
 /* Frees a writer and leaves no file. NULL is allowed. */

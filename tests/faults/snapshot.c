@@ -104,10 +104,10 @@ static uint32_t checksum_of_file(const snapshot_entry *file) {
     return (uint32_t)add_bytes(crc, at, end);
 }
 
-/* A lock or a new scratch file that cannot be removed is empty, and in nobody's way. */
+/* A lock or an empty scratch file that cannot be removed is in nobody's way. */
 static bool counts(const snapshot_entry *entry) {
-    bool harmless = ends_with(entry->path, "/.lock") || strstr(entry->path, "/.saetape-");
-    return !entry->is_folder && !(harmless && entry->size == 0);
+    bool is_empty_scratch = strstr(entry->path, "/.saetape-") && entry->size == 0;
+    return !entry->is_folder && !ends_with(entry->path, "/.lock") && !is_empty_scratch;
 }
 
 static bool is_older_checkpoint(const snapshot *files, const snapshot_entry *entry) {

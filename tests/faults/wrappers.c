@@ -1,5 +1,6 @@
 /* The calls that can be made to fail. CMakeLists.txt has the linker wrap each name given here. */
 #include "faults/trials.h"
+#include "io/lock.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -70,11 +71,12 @@ WRAPPER(void, free, void *block) {
     __real_free(block);
 }
 
-/* A thread runs to its end at once, so that every trial makes its calls in the same order. */
+/* A thread runs to its end at once, so that every trial makes its calls in the same order. A
+   lock's heartbeat has no end of its own, and no trial needs it. */
 WRAPPER(int, pthread_create, void *thread, void *attributes, void *(*run)(void *), void *argument) {
     (void)thread, (void)attributes;
     if (must_fail(MEMORY, "pthread_create", EAGAIN)) return EAGAIN;
-    run(argument);
+    if (run != saet_lock_beat) run(argument);
     return 0;
 }
 

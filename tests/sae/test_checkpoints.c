@@ -220,11 +220,6 @@ TEST(too_little_disk_is_said_before_an_earlier_run_is_touched) {
     ASSERT_ERROR(SAET_ERROR_IO, "too little disk for checkpoints");
     saet_checkpoints_close(c, checkpoints);
     ck_assert_str_eq(listing(), "step-000000001.safetensors ");
-
-    checkpoints = started_with(OPEN(.overwrite = true, .keep = INT64_MAX), t);
-    const char *warning = saet_checkpoints_warning(c, checkpoints);
-    ASSERT_CONTAINS(warning, "too little disk to keep");
-    ck_assert_ptr_null(saet_checkpoints_warning(c, checkpoints));
 }
 END_TEST
 

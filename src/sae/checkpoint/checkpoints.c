@@ -83,23 +83,31 @@ static void check_room(saet_ctx *c, saet_checkpoints *checkpoints) {
     if (checkpoints->options.every_steps == SAET_CHECKPOINT_NEVER) return;
     const double gib = 1 << 30;
     double room = saet_folder_room(c, &checkpoints->folder) / gib, each = checkpoints->bytes / gib;
-    int64_t keep = checkpoints->options.keep;
     if (room < 2 * each)
         saet_fail(c, SAET_ERROR_IO,
                   "too little disk for checkpoints: two of them need %.3g GiB, and %s has %.3g GiB",
                   2 * each, checkpoints->folder.path, room);
-    else if (room < ((double)keep + 1) * each)
-        saet_checkpoints_warn(checkpoints,
-                              "too little disk to keep %" PRId64 " checkpoints of %.3g GiB and "
-                              "write one more: %s has %.3g GiB",
-                              keep, each, checkpoints->folder.path, room);
+}
+
+static void prune(saet_ctx *c, saet_checkpoints *checkpoints) {
+    int64_t keep = checkpoints->options.keep;
+    int64_t kept = saet_alone_begin(c) ? saet_folder_prune(c, &checkpoints->folder, keep) : keep;
+    saet_alone_end(c);
+    if (kept == keep || checkpoints->was_short_of_disk || !saet_ok(c)) return;
+    checkpoints->was_short_of_disk = true;
+    saet_checkpoints_warn(checkpoints,
+                          "the disk is short, so %s keeps %" PRId64 " of %" PRId64 " checkpoints",
+                          checkpoints->folder.path, kept, keep);
 }
 
 static void prepare_folder(saet_ctx *c, saet_checkpoints *checkpoints) {
     check_room(c, checkpoints);
-    if (checkpoints->latest)
+    if (checkpoints->latest) {
         saet_folder_set_aside_after(c, &checkpoints->folder, checkpoints->latest_step);
-    saet_folder_prune(c, &checkpoints->folder, checkpoints->latest ? checkpoints->options.keep : 0);
+        prune(c, checkpoints);
+    } else {
+        saet_folder_prune(c, &checkpoints->folder, 0);
+    }
 }
 
 int64_t saet_checkpoints_start(saet_ctx *c, saet_checkpoints *checkpoints) {
@@ -127,6 +135,7 @@ static bool check_started(saet_ctx *c, const saet_checkpoints *checkpoints) {
 
 bool saet_checkpoints_due(saet_ctx *c, const saet_checkpoints *checkpoints, int64_t steps) {
     if (!check_started(c, checkpoints)) return false;
+    saet_folder_notice_takeover(c, &checkpoints->folder);
     const saet_checkpoint_options *options = &checkpoints->options;
     if (options->every_steps == SAET_CHECKPOINT_NEVER || steps <= checkpoints->latest_step)
         return false;
@@ -144,6 +153,7 @@ void saet_checkpoints_save(saet_ctx *c, saet_checkpoints *checkpoints, int64_t s
                   "a checkpoint after %" PRId64 " steps cannot follow one after %" PRId64, steps,
                   checkpoints->latest_step);
     double began = saet_sae_seconds();
+    if (saet_ok(c)) prune(c, checkpoints); /* others may have filled the disk since the last one */
     char *path = saet_folder_file(c, &checkpoints->folder, steps);
     if (saet_ok(c)) saet_checkpoint_write(c, checkpoints, path, steps);
     if (!saet_ok(c)) {
@@ -153,8 +163,7 @@ void saet_checkpoints_save(saet_ctx *c, saet_checkpoints *checkpoints, int64_t s
     free(checkpoints->latest);
     checkpoints->latest = path;
     checkpoints->latest_step = steps;
-    if (saet_alone_begin(c)) saet_folder_prune(c, &checkpoints->folder, checkpoints->options.keep);
-    saet_alone_end(c);
+    prune(c, checkpoints);
     checkpoints->latest_seconds = saet_sae_seconds();
     checkpoints->seconds_to_save = checkpoints->latest_seconds - began;
 }

@@ -31,7 +31,7 @@ struct saet_checkpoints {
     tracked *items;
     int item_count;
     double bytes; /* of one checkpoint */
-    bool started;
+    bool started, was_short_of_disk;
 
     json_t *resumed; /* until the start: the fields of each object, by name; or NULL */
     char *latest;    /* the path of the last one saved or resumed */

@@ -5,37 +5,34 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-static bool is_named(int fd, const char *path) {
-    struct stat opened, named;
-    return fstat(fd, &opened) == 0 && stat(path, &named) == 0 && opened.st_ino == named.st_ino;
-}
-
-/* The system drops the lock when its process dies, so a killed run never blocks the next. A file
-   system that has no locks gives another error than EWOULDBLOCK, and the run goes without. */
 static void lock(saet_ctx *c, checkpoint_folder *folder) {
-    int fd = open(folder->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-    if (fd < 0) {
-        saet_fail(c, SAET_ERROR_IO, "cannot write %s: %s", folder->lock_path, strerror(errno));
-    } else if ((flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
-               !is_named(fd, folder->lock_path)) {
+    if (saet_lock_take(c, &folder->lock, folder->lock_path, LOCK_ALL_MACHINES)) return;
+    if (errno == EWOULDBLOCK)
         saet_fail(c, SAET_ERROR_INPUT, "another run is writing to %s; choose another folder",
                   folder->path);
-        close(fd);
-    } else {
-        folder->lock = fd;
-        folder->locked = true;
-    }
+    else
+        saet_fail(c, SAET_ERROR_IO, "cannot write %s: %s", folder->lock_path, strerror(errno));
+}
+
+/* Not SAET_ERROR_IO, after which a trainer would still try to save its model. */
+static void check_lock(saet_ctx *c, const checkpoint_folder *folder) {
+    if (saet_ok(c) && saet_lock_is_lost(&folder->lock))
+        saet_fail(c, SAET_ERROR_STATE,
+                  "this run no longer holds %s: another run has taken it over, or it was removed",
+                  folder->lock_path);
+}
+
+void saet_folder_notice_takeover(saet_ctx *c, const checkpoint_folder *folder) {
+    if (folder->lock.seems_lost) check_lock(c, folder);
 }
 
 void saet_folder_open(saet_ctx *c, checkpoint_folder *folder, const char *path) {
@@ -49,10 +46,7 @@ void saet_folder_open(saet_ctx *c, checkpoint_folder *folder, const char *path) 
 }
 
 void saet_folder_close(checkpoint_folder *folder) {
-    if (folder->locked) {
-        unlink(folder->lock_path);
-        close(folder->lock);
-    }
+    saet_lock_release(&folder->lock);
     for (int i = 0; i < folder->levels_made && rmdir(folder->path) == 0; i++) {
         char *end = folder->path + strlen(folder->path);
         while (end > folder->path && end[-1] == '/') end--;
@@ -128,16 +122,20 @@ int64_t saet_folder_newest_before(saet_ctx *c, const checkpoint_folder *folder, 
     return newest;
 }
 
+static double bytes_in_file(saet_ctx *c, const checkpoint_folder *folder, file_name name) {
+    char *path = saet_sae_path(c, folder->path, name.text);
+    struct stat file;
+    double bytes = path && stat(path, &file) == 0 ? (double)file.st_size : 0;
+    free(path);
+    return bytes;
+}
+
 static double bytes_in_files(saet_ctx *c, const checkpoint_folder *folder, const char *prefix,
                              const char *suffix) {
     step_list list = list_steps(c, folder, prefix, suffix);
     double bytes = 0;
-    for (size_t i = 0; i < list.count; i++) {
-        char *path = saet_sae_path(c, folder->path, name_of(prefix, list.steps[i], suffix).text);
-        struct stat file;
-        if (path && stat(path, &file) == 0) bytes += (double)file.st_size;
-        free(path);
-    }
+    for (size_t i = 0; i < list.count; i++)
+        bytes += bytes_in_file(c, folder, name_of(prefix, list.steps[i], suffix));
     free(list.steps);
     return bytes;
 }
@@ -150,8 +148,18 @@ double saet_folder_room(saet_ctx *c, const checkpoint_folder *folder) {
            bytes_in_files(c, folder, ".", ".partial");
 }
 
-static void remove_oldest(saet_ctx *c, const checkpoint_folder *folder, const char *prefix,
-                          const char *suffix, size_t keep) {
+/* How many checkpoints leave room to write one more, but at least the newest. */
+static int64_t most_that_fit(saet_ctx *c, const checkpoint_folder *folder) {
+    const double growth = 1.01; /* of the header, and for whole blocks */
+    int64_t newest = saet_folder_newest_before(c, folder, INT64_MAX);
+    double each = newest < 0 ? 0 : growth * bytes_in_file(c, folder, name_of("", newest, ""));
+    if (each == 0) return INT64_MAX;
+    return (int64_t)fmin(fmax(1, saet_folder_room(c, folder) / each - 1), INT32_MAX);
+}
+
+/* Returns how many there were. */
+static int64_t remove_oldest(saet_ctx *c, const checkpoint_folder *folder, const char *prefix,
+                             const char *suffix, size_t keep) {
     step_list list = list_steps(c, folder, prefix, suffix);
     for (size_t i = list.count; i > keep && saet_ok(c); i--) {
         char *path =
@@ -161,14 +169,19 @@ static void remove_oldest(saet_ctx *c, const checkpoint_folder *folder, const ch
         free(path);
     }
     free(list.steps);
+    return (int64_t)list.count;
 }
 
-void saet_folder_prune(saet_ctx *c, const checkpoint_folder *folder, int64_t keep) {
+int64_t saet_folder_prune(saet_ctx *c, const checkpoint_folder *folder, int64_t keep) {
+    check_lock(c, folder);
+    int64_t fit = most_that_fit(c, folder);
     remove_oldest(c, folder, ".", ".partial", 0);
-    remove_oldest(c, folder, "", "", (size_t)keep);
+    int64_t found = remove_oldest(c, folder, "", "", (size_t)(fit < keep ? fit : keep));
+    return fit < found && fit < keep ? fit : keep;
 }
 
 void saet_folder_set_aside_after(saet_ctx *c, const checkpoint_folder *folder, int64_t step) {
+    check_lock(c, folder);
     step_list list = list_steps(c, folder, "", "");
     for (size_t i = 0; i < list.count && list.steps[i] > step && saet_ok(c); i++) {
         char *path = saet_folder_file(c, folder, list.steps[i]);

@@ -2,17 +2,18 @@
 #ifndef SAETAPE_SAE_CHECKPOINT_FOLDER_H
 #define SAETAPE_SAE_CHECKPOINT_FOLDER_H
 
-#include "saetape/context.h"
+#include "io/lock.h"
 
 typedef struct {
     char *path, *lock_path;
-    int lock; /* a file descriptor, if `locked` */
-    bool locked;
+    file_lock lock;  /* taken on rank 0 only */
     int levels_made; /* how many of the path's last folders are new */
 } checkpoint_folder;
 
 /* Collective: rank 0 makes the folder and locks it. */
 void saet_folder_open(saet_ctx *c, checkpoint_folder *folder, const char *path);
+/* Fails if another run took the folder while this one was suspended. Cheap enough for each step. */
+void saet_folder_notice_takeover(saet_ctx *c, const checkpoint_folder *folder);
 /* Unlocks it, and removes the new folders that are still empty. */
 void saet_folder_close(checkpoint_folder *folder);
 
@@ -23,8 +24,9 @@ int64_t saet_folder_newest_before(saet_ctx *c, const checkpoint_folder *folder, 
 /* The free bytes on its disk, with those that its checkpoints take now. */
 double saet_folder_room(saet_ctx *c, const checkpoint_folder *folder);
 
-/* Removes all but the newest `keep` checkpoints, and any that a killed run left unfinished. */
-void saet_folder_prune(saet_ctx *c, const checkpoint_folder *folder, int64_t keep);
+/* Removes all but the newest `keep` checkpoints, and any that a killed run left unfinished. Returns
+   `keep`, or how few are left if more had to go to make room for the next. */
+int64_t saet_folder_prune(saet_ctx *c, const checkpoint_folder *folder, int64_t keep);
 /* Renames the checkpoints after `step` so that they no longer count as such. */
 void saet_folder_set_aside_after(saet_ctx *c, const checkpoint_folder *folder, int64_t step);
 
