@@ -9,10 +9,12 @@ saet_mpi *join_ranks(saet_ctx *c) {
     set_silent(saet_rank(c) > 0);
     return mpi;
 #else
-    if (launched_processes() > 1)
+    launcher found = find_launcher();
+    if (found.processes > 1)
         saet_fail(c, SAET_ERROR_ARGUMENT,
-                  "this build has no MPI, so its processes cannot work together: install MPI, and "
-                  "build again");
+                  "%s started several processes, but this build has no MPI to join them: start "
+                  "one, or install MPI and build again",
+                  found.name);
     return NULL;
 #endif
 }

@@ -59,7 +59,7 @@ typedef enum {
 
 typedef struct {
     size_t size;
-    int threads;  /* 0: OpenMP's default */
+    int threads;  /* 0: OpenMP's default, within the CPU quota */
     saet_isa isa; /* SAET_ISA_BEST: the variable SAETAPE_ISA if set, else the widest there is */
     saet_precision precision;
 } saet_ctx_options;

@@ -10,7 +10,8 @@ SAET_BEGIN_DECLS
 typedef struct saet_mpi saet_mpi;
 
 /* Joins the context to all ranks of the job, and starts MPI unless the program has. The context
-   owns the result. With no launcher such as mpirun it does nothing, and gives NULL, as on error. */
+   owns the result. With no launcher such as mpirun it does nothing, and gives NULL, as on error.
+   A launcher whose processes this MPI cannot join is SAET_ERROR_ARGUMENT. */
 SAET_API saet_mpi *saet_mpi_join(saet_ctx *c);
 /* Meets the other ranks for the last time, as freeing the context otherwise does. A rank that has
    failed by itself waits two seconds, and if they do not come, freeing its context aborts the job.

@@ -90,10 +90,14 @@ TEST(the_top_level_lists_the_commands_and_the_version) {
 }
 END_TEST
 
-TEST(a_lone_task_of_a_cluster_needs_no_mpi) {
+static const char *const lone_tasks[] = {"PMI_SIZE=1 PMIX_RANK=0", "SLURM_STEP_NUM_TASKS=1",
+                                         "SLURM_STEP_NUM_TASKS=4 PMI_SIZE=1",
+                                         "SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1"};
+
+LOOP_TEST(a_lone_task_of_a_cluster_needs_no_mpi, COUNT_OF(lone_tasks)) {
     save_rows("rows.npy", planted_rows(100, 8, 1));
     shell_result run =
-        shell_ok("PMI_SIZE=1 PMIX_RANK=0 train_sae train --data rows.npy --k 2 --out run");
+        shell_ok(formatted("%s train_sae train --data rows.npy --k 2 --out run", lone_tasks[_i]));
     ck_assert_ptr_null(strstr(run.err, "rank"));
 }
 END_TEST
@@ -101,6 +105,8 @@ END_TEST
 #ifdef TESTS_LACK_MPI
 TEST(a_build_without_mpi_refuses_a_launcher) {
     shell_fails("OMPI_COMM_WORLD_SIZE=2 train_sae demo", 2, "this build has no MPI");
+    shell_fails("SLURM_STEP_NUM_TASKS=2 train_sae demo", 2, "Slurm's srun started several");
+    shell_fails("PMI_SIZE=2 train_sae demo", 2, "MPICH's or Intel's mpiexec");
 }
 END_TEST
 #endif

@@ -1,20 +1,43 @@
-/* Whether a launcher started this process. Asking MPI would mean starting it, which is slow. */
+/* Which launcher started this process. Asking MPI would mean starting it, which is slow. */
 #ifndef SAETAPE_DIST_MPI_LAUNCHER_H
 #define SAETAPE_DIST_MPI_LAUNCHER_H
 
+#include <stdbool.h>
 #include <stdlib.h>
 
-/* How many processes an MPI launcher started, or 0 if none did. Slurm and other PMI launchers also
-   start lone processes, which then need no MPI: starting one that does not suit them would fail. */
-static inline long launched_processes(void) {
-    const char *of_open_mpi = getenv("OMPI_COMM_WORLD_SIZE"), *of_other = getenv("PMI_SIZE");
-    if (of_open_mpi) return strtol(of_open_mpi, NULL, 10);
-    if (!of_other && getenv("PMIX_RANK")) {
-        of_other = getenv("SLURM_STEP_NUM_TASKS");
-        if (!of_other) return 1; /* or more: MPI will tell */
-    }
-    long count = of_other ? strtol(of_other, NULL, 10) : 0;
-    return count > 1 ? count : 0;
+typedef struct {
+    const char *name; /* for messages */
+    long processes;   /* at least so many; 0 if this one is alone, and needs no MPI */
+    bool offers_mpi;  /* it gives some MPI library the means to join them */
+} launcher;
+
+static inline long number_in(const char *variable) {
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+/* Slurm and others also start lone processes. Starting an MPI that does not suit them fails. */
+static inline launcher unless_alone(const char *name, long processes, bool offers_mpi) {
+    return (launcher){name, processes > 1 ? processes : 0, offers_mpi};
+}
+
+/* MPI's launchers come first, since their processes inherit the variables of a Slurm job. */
+static inline launcher find_launcher(void) {
+    long slurm_tasks = number_in("SLURM_STEP_NUM_TASKS");
+    if (getenv("OMPI_COMM_WORLD_SIZE"))
+        return (launcher){"Open MPI's mpirun", number_in("OMPI_COMM_WORLD_SIZE"), true};
+    if (getenv("PMI_SIZE"))
+        return unless_alone("a PMI launcher (MPICH's or Intel's mpiexec, or srun --mpi=pmi2)",
+                            number_in("PMI_SIZE"), true);
+    if (getenv("MV2_COMM_WORLD_SIZE"))
+        return unless_alone("MVAPICH's mpirun_rsh", number_in("MV2_COMM_WORLD_SIZE"), true);
+    if (getenv("PMI_PORT") && getenv("MPI_LOCALNRANKS"))
+        return unless_alone("MPICH's mpiexec", number_in("MPI_LOCALNRANKS"), true);
+    if (getenv("PMIX_RANK"))
+        return slurm_tasks > 0 ? unless_alone("srun --mpi=pmix", slurm_tasks, true)
+                               : (launcher){"a PMIx launcher", number_in("PMIX_RANK") + 1, true};
+    /* Of the tasks of srun --pty, only the first has the terminal and runs what is typed. */
+    return unless_alone("Slurm's srun", getenv("SLURM_PTY_PORT") ? 1 : slurm_tasks, false);
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <mpi.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 enum { PATIENCE_SECONDS = 2, SHARED_PATIENCE_SECONDS = 1800, ABORT_STATUS = 1 };
@@ -104,6 +105,24 @@ static saet_transport start(saet_mpi *mpi) {
     return t;
 }
 
+/* Each process would take itself for the only rank, and do the whole job. */
+static void refuse_launcher(saet_ctx *c, launcher found) {
+    if (!found.offers_mpi) {
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s started %ld processes with no way to join them: add --mpi=pmix, or start one "
+                  "with --ntasks=1",
+                  found.name, found.processes);
+        return;
+    }
+    char library[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length;
+    MPI_Get_library_version(library, &length);
+    saet_fail(c, SAET_ERROR_ARGUMENT,
+              "%s started several processes, which this build's MPI (%.*s) cannot join: use that "
+              "MPI's own launcher, or build with the launcher's MPI",
+              found.name, (int)strcspn(library, ",\n"), library);
+}
+
 saet_mpi *saet_mpi_join(saet_ctx *c) {
     int has_started, has_ended;
     MPI_Initialized(&has_started);
@@ -111,11 +130,15 @@ saet_mpi *saet_mpi_join(saet_ctx *c) {
     if (has_ended)
         saet_fail(c, SAET_ERROR_STATE,
                   "MPI has ended with an earlier context: call MPI_Init yourself to join twice");
-    if (!has_started && launched_processes() == 0) return NULL;
+    launcher found = find_launcher();
+    if (!has_started && found.processes == 0) return NULL;
+    /* Starting MPI there would end the program with the library's own message, or join nothing. */
+    if (!has_started && !found.offers_mpi) refuse_launcher(c, found);
     saet_mpi *mpi = saet_object_new(c, &mpi_type, sizeof *mpi);
     if (!mpi) return NULL;
     mpi->started_here = !has_started;
     saet_transport transport = start(mpi);
+    if (transport.ranks == 1 && found.processes > 1) refuse_launcher(c, found);
     saet_join(c, &transport);
     return saet_ok(c) ? mpi : NULL;
 }
