@@ -12,7 +12,7 @@ static const struct {
     {"SLURM_STEP_NUM_TASKS=2", "Slurm's srun started 2 processes with no way to join them"},
     {"PMI_SIZE=2 PMI_RANK=1", "MPICH's or Intel's mpiexec"},
     {"MV2_COMM_WORLD_SIZE=2", "MVAPICH's mpirun_rsh started several processes"},
-    {"PMI_PORT=localhost:1 MPI_LOCALNRANKS=2", "MPICH's mpiexec started several processes"},
+    {"PMI_PORT=none MPI_LOCALNRANKS=2", "MPICH's mpiexec started several processes"},
 };
 
 LOOP_TEST(processes_that_cannot_join_are_refused, COUNT_OF(launchers)) {
