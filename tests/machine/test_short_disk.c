@@ -17,15 +17,19 @@ static const char *steps_kept(void) {
 
 static const struct {
     int tenths;
-    const char *kept, *warning;
+    const char *limit, *kept, *warning;
 } disks[] = {
-    {21, "8\n", "keeps 1 of 5"}, {45, "6 7 8\n", "keeps 3 of 5"}, {65, "4 5 6 7 8\n", NULL}};
+    {21, "", "8\n", "keeps 1 of 5"},
+    {45, "", "6 7 8\n", "keeps 3 of 5"},
+    {45, "QUOTA=1", "6 7 8\n", "keeps 3 of 5"},
+    {65, "", "4 5 6 7 8\n", NULL},
+};
 
 LOOP_TEST(as_many_are_kept_as_fit, COUNT_OF(disks)) {
     make_small_shards();
     shell_ok(FROM_SHARDS "--out whole");
-    shell_result run =
-        shell_ok(formatted(SET_ROOM("%d", "whole") FROM_SHARDS "--out run", disks[_i].tenths));
+    shell_result run = shell_ok(formatted(SET_ROOM("%d", "whole") "%s " FROM_SHARDS "--out run",
+                                          disks[_i].tenths, disks[_i].limit));
     assert_same_run("whole", "run");
     ck_assert_str_eq(steps_kept(), disks[_i].kept);
     const char *said = strstr(run.err, "disk");

@@ -31,7 +31,7 @@ struct saet_checkpoints {
     tracked *items;
     int item_count;
     double bytes; /* of one checkpoint */
-    bool started, was_short_of_disk;
+    bool started;
 
     json_t *resumed; /* until the start: the fields of each object, by name; or NULL */
     char *latest;    /* the path of the last one saved or resumed */
@@ -40,6 +40,7 @@ struct saet_checkpoints {
 
     char warnings[MOST_CHECKPOINT_WARNINGS][1200];
     int warning_count, warnings_fetched;
+    bool was_short_of_disk; /* which is said once */
 };
 
 /* checkpoints.c */

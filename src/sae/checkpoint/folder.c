@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -148,18 +149,35 @@ double saet_folder_room(saet_ctx *c, const checkpoint_folder *folder) {
            bytes_in_files(c, folder, ".", ".partial");
 }
 
-/* How many checkpoints leave room to write one more, but at least the newest. */
-static int64_t most_that_fit(saet_ctx *c, const checkpoint_folder *folder) {
-    const double growth = 1.01; /* of the header, and for whole blocks */
-    int64_t newest = saet_folder_newest_before(c, folder, INT64_MAX);
-    double each = newest < 0 ? 0 : growth * bytes_in_file(c, folder, name_of("", newest, ""));
-    if (each == 0) return INT64_MAX;
-    return (int64_t)fmin(fmax(1, saet_folder_room(c, folder) / each - 1), INT32_MAX);
+/* statvfs does not show a user's quota, so this asks for the room and gives it back. The file is
+   named as an unfinished checkpoint, so that pruning removes it if a kill leaves it. */
+static bool is_over_quota(saet_ctx *c, const checkpoint_folder *folder, double bytes) {
+    char *path = saet_sae_path(c, folder->path, name_of(".", 0, ".partial").text);
+    int fd = path ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666) : -1;
+    bool is_over = path && (fd < 0 || fallocate(fd, 0, 0, (off_t)bytes) != 0) && errno == EDQUOT;
+    if (fd >= 0) {
+        close(fd);
+        unlink(path);
+    }
+    free(path);
+    return is_over;
 }
 
-/* Returns how many there were. */
-static int64_t remove_oldest(saet_ctx *c, const checkpoint_folder *folder, const char *prefix,
-                             const char *suffix, size_t keep) {
+/* How many checkpoints, from one to `keep`, leave room to write one more. */
+static int64_t most_that_fit(saet_ctx *c, const checkpoint_folder *folder, int64_t keep) {
+    const double growth = 1.01; /* of the header, and for whole blocks */
+    step_list list = list_steps(c, folder, "", "");
+    double newest = list.count ? bytes_in_file(c, folder, name_of("", list.steps[0], "")) : 0;
+    int64_t found = (int64_t)list.count;
+    free(list.steps);
+    if (found < 2 || keep < 2 || newest == 0) return keep;
+    double fit = fmax(1, floor(saet_folder_room(c, folder) / (growth * newest)) - 1);
+    if (fit < (double)found && fit < (double)keep) return (int64_t)fit;
+    return found <= keep && is_over_quota(c, folder, newest) ? found - 1 : keep;
+}
+
+static void remove_oldest(saet_ctx *c, const checkpoint_folder *folder, const char *prefix,
+                          const char *suffix, size_t keep) {
     step_list list = list_steps(c, folder, prefix, suffix);
     for (size_t i = list.count; i > keep && saet_ok(c); i--) {
         char *path =
@@ -169,15 +187,14 @@ static int64_t remove_oldest(saet_ctx *c, const checkpoint_folder *folder, const
         free(path);
     }
     free(list.steps);
-    return (int64_t)list.count;
 }
 
 int64_t saet_folder_prune(saet_ctx *c, const checkpoint_folder *folder, int64_t keep) {
     check_lock(c, folder);
-    int64_t fit = most_that_fit(c, folder);
+    int64_t kept = most_that_fit(c, folder, keep);
     remove_oldest(c, folder, ".", ".partial", 0);
-    int64_t found = remove_oldest(c, folder, "", "", (size_t)(fit < keep ? fit : keep));
-    return fit < found && fit < keep ? fit : keep;
+    remove_oldest(c, folder, "", "", (size_t)kept);
+    return kept;
 }
 
 void saet_folder_set_aside_after(saet_ctx *c, const checkpoint_folder *folder, int64_t step) {

@@ -4,9 +4,11 @@
                       from another machine where locks are local
    MACHINE=NAME       the host's name
    HURRY=1            pauses take no time
-   the file "room"    the bytes that the safetensors files in the folder "run" may take */
+   the file "room"    the bytes that the safetensors files in the folder "run" may take
+   QUOTA=1            that room is a quota, which statvfs does not show */
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,16 +60,24 @@ static long measure_disk(void) {
 
 int statvfs64(const char *path, struct statvfs64 *disk) {
     long room = measure_disk();
-    if (!room) return REAL(statvfs64)(path, disk);
+    if (!room || getenv("QUOTA")) return REAL(statvfs64)(path, disk);
     *disk = (struct statvfs64){
         .f_frsize = 1, .f_blocks = room, .f_bavail = bytes_free > 0 ? bytes_free : 0};
     return 0;
 }
 
+static int no_room(void) {
+    errno = getenv("QUOTA") ? EDQUOT : ENOSPC;
+    return -1;
+}
+
+int fallocate64(int fd, int mode, off64_t offset, off64_t bytes) {
+    if (!measure_disk()) return REAL(fallocate64)(fd, mode, offset, bytes);
+    return bytes > bytes_free ? no_room() : 0;
+}
+
 ssize_t pwrite64(int fd, const void *bytes, size_t count, off64_t offset) {
     ssize_t written = REAL(pwrite64)(fd, bytes, count, offset);
-    if (written < 0 || !measure_disk() || bytes_free >= 0) return written;
-    errno = ENOSPC;
-    return -1;
+    return written >= 0 && measure_disk() && bytes_free < 0 ? no_room() : written;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
