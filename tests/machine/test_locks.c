@@ -14,7 +14,7 @@ static void make_flock_give(int error) {
 #define TRAIN ON_STAND_IN_DISK SMALL_RUN "--out run --resume "
 /* It holds the folder once it has read a piece, and then waits for more on descriptor 3. */
 #define FIRST_RUN                                                                                  \
-    "mkfifo pipe; MACHINE=first " TRAIN "--k 4 --steps 500 --holdout 0 --data - <pipe 2>log & "    \
+    "mkfifo pipe; MACHINE=first " TRAIN "--k 4 --steps 5 --holdout 0 --data - <pipe 2>log & "      \
     "exec 3>pipe; cat piece-00 >&3; rm piece-00; "
 #define SECOND_RUN "MACHINE=second " TRAIN "--k 8 --steps 5 --data shards "
 
