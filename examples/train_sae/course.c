@@ -87,6 +87,7 @@ static void save(saet_ctx *c, course *run) {
     begin_phase("saving a checkpoint", SAVES_AT_A_STOP);
     saet_checkpoints_save(c, run->checkpoints, run->step);
     if (saet_ok(c)) run->saved_step = run->step;
+    say_checkpoint_warnings(c, run->checkpoints);
 }
 
 static void defer_error(saet_ctx *c, course *run) {

@@ -43,6 +43,7 @@ struct saet_checkpoints {
 
     char warnings[MOST_CHECKPOINT_WARNINGS][1200];
     int warning_count, warnings_fetched;
+    bool was_short_of_disk; /* which is said once */
 };
 
 /* checkpoints.c */
