@@ -24,8 +24,8 @@ static void refuse_what_saelens_lacks(saet_ctx *c, const saet_sae *sae) {
 void run_export(saet_ctx *c, saet_device device, settings *s) {
     bool sparsify = strcmp(s->format, "sparsify") == 0;
     const char *saelens_file = "sae_weights.safetensors", *sparsify_file = "sae.safetensors";
-    /* Both formats have a cfg.json, so the other's weights would be left with none. */
-    if (out_holds(s, sparsify ? saelens_file : sparsify_file))
+    /* A folder is read as one model, so the other would be lost or hidden. */
+    if (out_holds(s, sparsify ? saelens_file : sparsify_file) || out_holds(s, "params.npz"))
         saet_fail(c, SAET_ERROR_ARGUMENT,
                   "%s holds a model in another format; choose another --out", s->out);
     if (!s->overwrite &&

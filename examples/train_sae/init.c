@@ -1,8 +1,12 @@
 #include "init.h"
 
 #include "architecture.h"
-#include "output.h"
+#include "combinations.h"
+#include "commands.h"
+#include "report/files.h"
+#include "saved_model.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -15,23 +19,71 @@ static void name_in_options(saet_ctx *c, settings *s, const char *name) {
     if (strstr(name, "_skip_")) s->skip = true;
 }
 
-/* Other tools' JumpReLU files do not say how they were kept sparse. */
-static void warn_of_unknown_sparsity(saet_ctx *c, const settings *s, const saet_sae *saved) {
-    if (s->k != UNSET || s->l1 != UNSET || !has_setting(saet_sae_arch(c, saved), "k")) return;
-    if (saet_sae_setting(c, saved, "k") == 0)
-        say("warning: %s states no k, so its L0 may drift; give --k to hold it", s->init);
-}
-
 saet_sae *settle_architecture(saet_ctx *c, settings *s) {
     if (!s->init) {
         if (!s->arch) s->arch = "topk";
         return NULL;
     }
-    saet_sae *saved = saet_sae_load(c, s->init, NULL, SAET_CPU);
+    saet_sae *saved = load_to_suit_target(c, s, s->init, SAET_CPU);
     if (!saved) return NULL;
-    check_target(c, s, saet_sae_arch(c, saved));
     if (!s->arch) name_in_options(c, s, saet_sae_arch(c, saved)->name);
     if (s->latents == UNSET) s->latents = saet_sae_latents(c, saved);
-    warn_of_unknown_sparsity(c, s, saved);
     return saved;
+}
+
+/* Other tools' JumpReLU files do not say how they were kept sparse. */
+static bool sparsity_is_unknown(saet_ctx *c, const settings *s, const saet_sae *saved) {
+    const saet_arch *arch = saet_sae_arch(c, saved);
+    if (s->k != UNSET || s->l1 != UNSET || !has_setting(arch, "k") || !has_setting(arch, "l1") ||
+        saet_sae_setting(c, saved, "k") > 0)
+        return false;
+    json_t *config = read_object_if_there(c, s->init, "cfg.json");
+    bool has_penalty = json_object_get(config, "l1");
+    json_decref(config);
+    return !has_penalty;
+}
+
+static void take_k_of_resumed_run(saet_ctx *c, settings *s, const char *folder) {
+    json_t *run = read_object_if_there(c, folder, "run.json");
+    if (number_in(run, "k") > 0) s->k = json_integer_value(json_object_get(run, "k"));
+    json_decref(run);
+}
+
+/* Files can spare a sample of their training rows. A pipe cannot, and the figures are then NaN. */
+static saet_evaluation evaluate_on_sample(saet_ctx *c, saet_device device, const settings *s,
+                                          saet_loader *loader) {
+    saet_evaluation result = {.size = sizeof result, .fvu = NAN, .l0 = NAN};
+    saet_loader *own = NULL;
+    if (s->holdout == 0 && saet_loader_rows(c, loader) > 0) {
+        saet_loader_options how = {
+            .device = device, .in_order = true, .buffer = 1, .holdout = SAET_HOLDOUT_AUTO};
+        loader = own = open_data(c, s, 1, NULL, how);
+    }
+    if (saet_loader_held_out_rows(c, loader) > 0) {
+        saet_sae *sae = load_to_suit_target(c, s, s->init, device);
+        saet_sae_evaluate(c, sae, SAET_EVALUATE(.loader = loader, .held_out = true), &result);
+        saet_sae_free(c, sae);
+    }
+    saet_loader_free(c, own);
+    return result;
+}
+
+void try_saved_model(saet_ctx *c, saet_device device, settings *s, const saet_sae *saved,
+                     saet_loader *loader) {
+    if (!saved || !saet_ok(c)) return;
+    char folder[PATH_MAX];
+    settings first = combination(c, s, 0, folder); /* a sweep may list --k or --l1 */
+    bool needs_k = sparsity_is_unknown(c, &first, saved);
+    if (s->resumed && needs_k) take_k_of_resumed_run(c, s, folder);
+    if (s->resumed || !(needs_k || saet_sae_possible_transcoder(c, saved))) return;
+
+    saet_evaluation result = evaluate_on_sample(c, device, s, loader);
+    refuse_unlikely_sae(c, s->init, saved, result.fvu);
+    if (needs_k && isnan(result.l0))
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s states no sparsity, and no rows are held out to measure it on: give --k, "
+                  "--l1 or --holdout",
+                  s->init);
+    else if (needs_k)
+        s->k = llround(fmax(result.l0, 1));
 }

@@ -9,5 +9,9 @@
 /* Fills in --arch and --skip if they were left out. Returns the model of --init, or NULL: it is
    read this early so that a bad one is refused before any wait for data. */
 saet_sae *settle_architecture(saet_ctx *c, settings *s);
+/* Tries that model, which may be NULL, on the run's data, where its file leaves something unsaid.
+   Refuses it if it seems to be a transcoder, and fills in --k to hold a JumpReLU model's L0. */
+void try_saved_model(saet_ctx *c, saet_device device, settings *s, const saet_sae *saved,
+                     saet_loader *loader);
 
 #endif

@@ -38,7 +38,8 @@ static void check_out(saet_ctx *c, const settings *s) {
         saet_fail(c, SAET_ERROR_ARGUMENT, "--out must be a folder, but a file has that name: %s",
                   s->out);
     char path[PATH_MAX];
-    if (locate(c, s, "sae.safetensors", path) && access(path, F_OK) == 0)
+    if ((locate(c, s, "sae.safetensors", path) && access(path, F_OK) == 0) ||
+        (locate(c, s, "params.npz", path) && access(path, F_OK) == 0))
         saet_fail(c, SAET_ERROR_ARGUMENT,
                   "%s holds a model in another format; choose another --out", s->out);
 }

@@ -1,6 +1,7 @@
 #include "training_data.h"
 
 #include "commands.h"
+#include "init.h"
 #include "output.h"
 #include "report/hooks.h"
 #include "stops.h"
@@ -67,6 +68,7 @@ saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s,
 
     const char *warning = saved ? saet_sae_data_warning(c, saved, loader) : NULL;
     if (warning) say("warning: %s", warning);
+    try_saved_model(c, device, s, saved, loader);
     saet_sae_free(c, saved);
     return loader;
 }

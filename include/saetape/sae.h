@@ -49,11 +49,16 @@ typedef struct {
 /* A model at the start of training. The context owns it. NULL on error. */
 SAET_API saet_sae *saet_sae_new(saet_ctx *c, const saet_sae_options *options);
 /* The model in a SAELens or sparsify folder, or in Gemma Scope's params.npz or its folder. What
-   cannot be converted exactly is refused. `arch` is NULL unless it is the caller's own. */
+   cannot be converted exactly is refused. `arch` is NULL unless it is the caller's own, or a
+   transcoder's for a file that does not say whether it holds one. */
 SAET_API saet_sae *saet_sae_load(saet_ctx *c, const char *path, const saet_arch *arch,
                                  saet_device device);
+/* NULL, unless the model was read as an SAE from a file that may as well hold a transcoder, as
+   Gemma Scope's and early sparsify's may. Then it is the `arch` that loads the file as one. */
+SAET_API const saet_arch *saet_sae_possible_transcoder(saet_ctx *c, const saet_sae *sae);
 /* Writes a SAELens folder, making it if need be. The saved model works on raw activations, and the
-   live one is unchanged. */
+   live one is unchanged. A model in the folder is replaced: if the save is cut short, the folder
+   holds that one, or this one, or refuses to load. */
 SAET_API void saet_sae_save(saet_ctx *c, const saet_sae *sae, const char *folder);
 /* The same in sparsify's format, which has only TopK models whose output is as wide as the input.
  */

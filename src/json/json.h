@@ -3,7 +3,7 @@
 #ifndef SAETAPE_JSON_JSON_H
 #define SAETAPE_JSON_JSON_H
 
-#include "saetape/context.h"
+#include "saetape/io.h"
 
 #include <jansson.h>
 
@@ -26,5 +26,7 @@ void saet_json_set(saet_ctx *c, json_t *object, const char *key, json_t *value);
 char *saet_json_dump(saet_ctx *c, const json_t *value);
 /* Writes the text, indented, to a file that appears whole or not at all. */
 void saet_json_write(saet_ctx *c, const char *path, const json_t *value);
+/* The same, but the file appears only when the caller commits the writer, which may be NULL. */
+saet_writer *saet_json_stage(saet_ctx *c, const char *path, const json_t *value);
 
 #endif

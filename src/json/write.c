@@ -1,5 +1,4 @@
 /* Building and writing JSON. */
-#include "saetape/io.h"
 #include "json/json.h"
 #include "json/locale.h"
 
@@ -76,12 +75,16 @@ char *saet_json_dump(saet_ctx *c, const json_t *value) {
     return dump(c, value, 0);
 }
 
-void saet_json_write(saet_ctx *c, const char *path, const json_t *value) {
+saet_writer *saet_json_stage(saet_ctx *c, const char *path, const json_t *value) {
     char *text = dump(c, value, JSON_INDENT(2));
-    if (!text) return;
+    if (!text) return NULL;
     saet_writer *writer = saet_writer_open(c, path);
     saet_writer_write(c, writer, text, strlen(text));
     saet_writer_write(c, writer, "\n", 1);
-    saet_writer_commit(c, writer);
     free(text);
+    return writer;
+}
+
+void saet_json_write(saet_ctx *c, const char *path, const json_t *value) {
+    saet_writer_commit(c, saet_json_stage(c, path, value));
 }

@@ -1,4 +1,4 @@
-/* SAELens's variants of an architecture, turned into ours by changing the weights. Apart from
+/* Other tools' variants of an architecture, turned into ours by changing the weights. Apart from
    rounding, no code and no reconstruction changes. */
 #include "sae/saved.h"
 
@@ -26,11 +26,13 @@ void saet_plan_conversion(saved_model *saved) {
         saved->b_dec_not_subtracted = take_key(saved, "apply_b_dec_to_input", json_false());
 }
 
-/* x W_enc + b = (x - b_dec) W_enc + (b + b_dec W_enc) */
-static void subtract_b_dec(saet_ctx *c, saet_sae *sae) {
+/* Adds sign * b_dec W_enc to the encoder's biases:
+       x W_enc + b = (x - b_dec) W_enc + (b + b_dec W_enc)
+       (x - b_dec) W_enc + b = x W_enc + (b - b_dec W_enc) */
+static void shift_biases(saet_ctx *c, saet_sae *sae, double sign) {
     saet_tensor b_dec = saet_unsqueeze(c, saet_sae_tensor(c, sae, "b_dec"), 0);
     saet_tensor product = saet_linear(c, b_dec, saet_sae_tensor(c, sae, "W_enc"), SAET_NONE);
-    saet_tensor shift = saet_reshape(c, product, SAET_SHAPE(sae->shard.count));
+    saet_tensor shift = saet_reshape(c, saet_scale(c, product, sign), SAET_SHAPE(sae->shard.count));
     if (saet_sae_find_weight(sae, "b_gate")) {
         saet_tensor gain = saet_exp(c, saet_sae_tensor(c, sae, "r_mag"));
         saet_accumulate(c, saet_sae_tensor(c, sae, "b_gate"), shift);
@@ -53,7 +55,8 @@ void saet_convert_weights(saet_ctx *c, const saved_model *saved, saet_sae *sae) 
     saet_precision precision = saet_get_precision(c);
     saet_set_precision(c, SAET_PRECISION_F32);
     saet_no_grad_begin(c);
-    if (saved->b_dec_not_subtracted) subtract_b_dec(c, sae);
+    if (saved->b_dec_not_subtracted) shift_biases(c, sae, 1);
+    if (saved->transcoder_subtracts_b_dec) shift_biases(c, sae, -1);
     if (saved->codes_rescaled) move_norms_to_encoder(c, sae);
     saet_no_grad_end(c);
     saet_set_precision(c, precision);

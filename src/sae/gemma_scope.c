@@ -11,11 +11,15 @@ static saet_shape matrix_shape(saet_ctx *c, const saved_model *saved, const char
 void saet_restate_gemma_scope(saet_ctx *c, saved_model *saved) {
     saet_shape encoder = matrix_shape(c, saved, "W_enc"), decoder = matrix_shape(c, saved, "W_dec");
     /* Only a difference in width gives a transcoder away. */
-    const char *name = decoder.dims[1] == encoder.dims[0] ? "jumprelu" : "jumprelu_transcoder";
+    bool keeps_width = decoder.dims[1] == encoder.dims[0];
+    const char *name = keeps_width ? "jumprelu" : "jumprelu_transcoder";
     json_t *config = saved->config = json_object();
     saet_json_set(c, config, "architecture", saet_json_string(name));
     saet_json_set(c, config, "d_in", json_integer(encoder.dims[0]));
     saet_json_set(c, config, "d_sae", json_integer(encoder.dims[1]));
-    saet_json_set(c, config, "d_out", json_integer(decoder.dims[1]));
+    if (!keeps_width) saet_json_set(c, config, "d_out", json_integer(decoder.dims[1]));
     saet_json_set(c, config, "apply_b_dec_to_input", json_false());
+    json_t *metadata = json_object();
+    saet_set_doubt(c, metadata, keeps_width);
+    saet_json_set(c, config, "metadata", metadata);
 }

@@ -8,20 +8,20 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static bool is_file(const char *path) {
+bool saet_is_file(const char *path) {
     struct stat info;
     return path && stat(path, &info) == 0 && S_ISREG(info.st_mode);
 }
 
 static bool holds(saet_ctx *c, const char *folder, const char *name) {
     char *path = saet_sae_path(c, folder, name);
-    bool found = is_file(path);
+    bool found = saet_is_file(path);
     free(path);
     return found;
 }
 
 static void open_folder(saet_ctx *c, saved_model *saved, const char *folder, const char *weights) {
-    saved->config_path = saet_sae_path(c, folder, "cfg.json");
+    saved->config_path = saet_sae_path(c, folder, CONFIG_FILE);
     saved->weights_path = saet_sae_path(c, folder, weights);
     if (!saet_ok(c)) return;
     saved->config = saet_json_read(c, saved->config_path);
@@ -37,24 +37,37 @@ static void open_archive(saet_ctx *c, saved_model *saved, char *path) {
     if (saet_ok(c)) saved->weights = saet_file_open(c, path);
 }
 
-saved_model saet_saved_open(saet_ctx *c, const char *path) {
+/* Other weights with no cfg.json are a save that was cut short, which hides an archive too. */
+static bool holds_only_an_archive(saet_ctx *c, const char *folder) {
+    return holds(c, folder, "params.npz") && !holds(c, folder, CONFIG_FILE) &&
+           !holds(c, folder, SAELENS_WEIGHTS) && !holds(c, folder, SPARSIFY_WEIGHTS);
+}
+
+static bool is_a_transcoder(saet_ctx *c, const saet_arch *arch) {
+    saet_arch known = {0};
+    return arch && saet_sae_read_struct(c, "the architecture", &known, sizeof known, arch) &&
+           known.first_target > 0;
+}
+
+saved_model saet_saved_open(saet_ctx *c, const char *path, const saet_arch *wanted) {
     saved_model saved = {.config = NULL};
     void (*restate)(saet_ctx *, saved_model *) = saet_restate_gemma_scope;
-    if (is_file(path)) {
+    if (saet_is_file(path)) {
         const char *suffix = strrchr(path, '.');
         if (!suffix || strcmp(suffix, ".npz") != 0)
             saet_fail(c, SAET_ERROR_INPUT, "%s is neither a model's folder nor a .npz file", path);
         open_archive(c, &saved, saet_sae_copy_text(c, path));
-    } else if (!holds(c, path, "cfg.json") && holds(c, path, "params.npz")) {
+    } else if (holds_only_an_archive(c, path)) {
         open_archive(c, &saved, saet_sae_path(c, path, "params.npz"));
-    } else if (!holds(c, path, "sae_weights.safetensors") && holds(c, path, "sae.safetensors")) {
-        open_folder(c, &saved, path, "sae.safetensors");
+    } else if (!holds(c, path, SAELENS_WEIGHTS) && holds(c, path, SPARSIFY_WEIGHTS)) {
+        open_folder(c, &saved, path, SPARSIFY_WEIGHTS);
         restate = saet_restate_sparsify;
     } else {
-        open_folder(c, &saved, path, "sae_weights.safetensors");
+        open_folder(c, &saved, path, SAELENS_WEIGHTS);
         restate = saet_restate_old_saelens;
     }
     if (saet_ok(c)) restate(c, &saved);
+    if (is_a_transcoder(c, wanted)) saet_restate_as_transcoder(c, &saved);
     if (saet_ok(c))
         saet_plan_conversion(&saved);
     else
@@ -65,6 +78,7 @@ saved_model saet_saved_open(saet_ctx *c, const char *path) {
 void saet_saved_close(saet_ctx *c, saved_model *saved) {
     saet_file_close(c, saved->weights);
     json_decref(saved->config);
+    json_decref(saved->sparsify_config);
     free(saved->config_path);
     free(saved->weights_path);
     *saved = (saved_model){.config = NULL};
@@ -153,7 +167,7 @@ void saet_saved_load_weights(saet_ctx *c, const saved_model *saved, saet_sae *sa
 }
 
 saet_sae *saet_sae_load(saet_ctx *c, const char *path, const saet_arch *arch, saet_device device) {
-    saved_model saved = saet_saved_open(c, path);
+    saved_model saved = saet_saved_open(c, path, arch);
     saet_sae *sae = saet_saved_model(c, &saved, arch);
     if (sae) {
         sae->device = device;
@@ -161,6 +175,7 @@ saet_sae *saet_sae_load(saet_ctx *c, const char *path, const saet_arch *arch, sa
         saet_saved_check_sizes(c, &saved, sae);
         saet_sae_make_weights(c, sae);
         saet_saved_load_weights(c, &saved, sae);
+        saet_keep_source(c, &saved, path, sae);
     }
     saet_saved_close(c, &saved);
     return saet_sae_end(c, sae);

@@ -13,6 +13,9 @@ static void free_model(saet_ctx *c, void *object) {
     free(sae->streams);
     free(sae->settings);
     json_decref(sae->metadata);
+    json_decref(sae->source.config);
+    json_decref(sae->source.sparsify_config);
+    free(sae->source.rates_file.bytes);
 }
 
 static const saet_object_type model_type = {"model", free_model};

@@ -26,6 +26,18 @@ typedef struct {
     double variance;
 } sae_stream;
 
+typedef struct {
+    char *bytes; /* NULL if there is no such file */
+    size_t count;
+} file_content;
+
+/* What a loaded model's files held beyond what we use, for saving to write back. */
+typedef struct {
+    json_t *config;          /* in the terms of SAELens 6, or NULL */
+    json_t *sparsify_config; /* or NULL */
+    file_content rates_file;
+} sae_source;
+
 struct saet_sae {
     saet_arch arch;
     saet_device device;
@@ -38,6 +50,7 @@ struct saet_sae {
     int weight_count;
     bool declaring;
     json_t *metadata;
+    sae_source source;
     char warning[256];
 };
 

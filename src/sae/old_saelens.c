@@ -19,6 +19,13 @@ static const struct {
     {"prepend_bos", "prepend_bos"},
     {"dataset_path", "dataset_path"},
     {"exclude_special_tokens", "exclude_special_tokens"},
+    {"seqpos_slice", "seqpos_slice"},
+    {"neuronpedia_id", "neuronpedia_id"},
+    {"sae_lens_training_version", "sae_lens_training_version"},
+    {"hook_name_out", "hook_name_out"},
+    {"hook_head_index_out", "hook_head_index_out"},
+    {"hf_hook_name", "hf_hook_name"},
+    {"hf_hook_name_out", "hf_hook_name_out"},
 };
 
 static bool is_old(const json_t *config) {
@@ -34,7 +41,12 @@ static void gather_metadata(saet_ctx *c, json_t *config) {
     for (size_t i = 0; i < sizeof metadata_keys / sizeof *metadata_keys; i++) {
         json_t *value = json_object_get(config, metadata_keys[i].old_key);
         if (value) saet_json_set(c, metadata, metadata_keys[i].key, json_incref(value));
+        json_object_del(config, metadata_keys[i].old_key);
     }
+    saet_add_missing_keys(c, metadata, json_object_get(config, "metadata"));
+    /* Written back, the version would have a new config read as an old one. */
+    json_object_del(config, "sae_lens_version");
+    json_object_del(metadata, "sae_lens_version");
     saet_json_set(c, config, "metadata", metadata);
 }
 

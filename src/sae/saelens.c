@@ -1,7 +1,6 @@
 /* SAELens folders, the native format: cfg.json and sae_weights.safetensors. */
 #include "sae/saved.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,69 +45,55 @@ static json_t *setting_to_json(double value) {
     return whole ? json_integer((json_int_t)value) : saet_json_number(value);
 }
 
-static void save_config(saet_ctx *c, const saet_sae *sae, const char *folder) {
+/* SAELens gives an SAE on hook_z [..., head, d] unless this key has it put the heads side by side,
+   and refuses the key on any other hook. */
+static void state_reshaping(saet_ctx *c, const saet_sae *sae, json_t *config) {
+    const char *key = "reshape_activations";
+    const char *hook = json_string_value(json_object_get(sae->metadata, "hook_name"));
+    if (!hook) return;
+    const char *ending = strrchr(hook, '_');
+    const char *stated = json_string_value(json_object_get(config, key));
+    bool one_head = json_is_integer(json_object_get(sae->metadata, "hook_head_index"));
+    if (!stated && strstr(hook, "hook_z") && !one_head && sae->arch.first_target == 0)
+        stated = "hook_z";
+    if (!stated || strcmp(stated, "hook_z") != 0) return;
+    if (ending && strcmp(ending, "_z") == 0)
+        saet_json_set(c, config, key, saet_json_string("hook_z"));
+    else
+        json_object_del(config, key);
+}
+
+json_t *saet_saelens_config(saet_ctx *c, const saet_sae *sae) {
     json_t *config = fixed_config(c, &sae->arch);
     saet_json_set(c, config, "architecture", saet_json_string(saved_name(&sae->arch)));
     for (int i = 0; i < sae->arch.streams; i++)
         saet_json_set(c, config, key_of_width(&sae->arch, i).text,
                       json_integer(sae->streams[i].width));
     saet_json_set(c, config, "d_sae", json_integer(sae->latents));
+    /* A loaded model was not trained with the defaults that stand in for what its file left out. */
+    bool is_loaded = saet_is_none(sae->streams[0].mean);
     for (const saet_setting *setting = sae->settings; setting->name; setting++)
-        saet_json_set(c, config, setting->name, setting_to_json(setting->value));
+        if (!is_loaded || json_object_get(sae->source.config, setting->name))
+            saet_json_set(c, config, setting->name, setting_to_json(setting->value));
     saet_json_set(c, config, "dtype", saet_json_string("float32"));
     saet_json_set(c, sae->metadata, FORMAT_KEY, json_integer(FORMAT_VERSION));
     saet_json_set(c, config, "metadata", json_incref(sae->metadata));
-    char *path = saet_sae_path(c, folder, "cfg.json");
-    if (saet_alone_begin(c)) saet_json_write(c, path, config);
-    saet_alone_end(c);
-    free(path);
-    json_decref(config);
-}
-
-void saet_save_weights(saet_ctx *c, const saet_sae *sae, const stored_tensor *layout,
-                       const char *folder, const char *name) {
-    if (saet_alone_begin(c)) saet_sae_make_folder(c, folder);
-    saet_alone_end(c);
-    char *path = saet_sae_path(c, folder, name);
-    saet_named_tensor *named = saet_realloc(c, NULL, (size_t)sae->weight_count, sizeof *named);
-    int *splits = saet_realloc(c, NULL, (size_t)sae->weight_count, sizeof *splits);
-    int count = 0;
-    for (int i = 0; named && splits && i < sae->weight_count; i++) {
-        const sae_weight *weight = &sae->weights[i];
-        if (weight->training_only) continue;
-        splits[count] = saet_stored_split(layout, weight);
-        named[count++] = saet_as_stored(c, layout, weight, saet_sae_raw_weight(c, sae, weight));
-    }
-    saet_save_safetensors(c, path, named, count,
-                          SAET_SAVE(.finite_only = true, .split_axes = splits));
-    free(splits);
-    free(named);
-    free(path);
-}
-
-static void remove_earlier(saet_ctx *c, const char *path) {
-    if (saet_alone_begin(c) && path && saet_ok(c) && remove(path) != 0 && errno != ENOENT)
-        saet_fail(c, SAET_ERROR_IO, "cannot remove %s: %s", path, strerror(errno));
-    saet_alone_end(c);
-}
-
-static void save_sparsity(saet_ctx *c, saet_tensor sparsity, const char *folder) {
-    char *path = saet_sae_path(c, folder, "sparsity.safetensors");
-    if (saet_is_none(sparsity))
-        remove_earlier(c, path);
-    else
-        saet_save_safetensors(c, path, &(saet_named_tensor){"sparsity", sparsity}, 1,
-                              SAET_SAVE(.split_axes = (int[]){0}));
-    free(path);
+    saet_add_missing_keys(c, config, sae->source.config);
+    state_reshaping(c, sae, config);
+    return config;
 }
 
 void saet_save_saelens(saet_ctx *c, const saet_sae *sae, saet_tensor sparsity, const char *folder) {
     /* Waiting brings to light any fault that the GPU has yet to report. */
     if (saet_wait(c) != SAET_OK || !saet_sae_check_whole(c, sae)) return;
     saet_scope scope = saet_scope_begin(c);
-    saet_save_weights(c, sae, NULL, folder, "sae_weights.safetensors");
-    save_sparsity(c, sparsity, folder);
-    save_config(c, sae, folder); /* last, so that a new folder that has it is whole */
+    json_t *config = saet_saelens_config(c, sae);
+    model_files files = {.config = config,
+                         .weights_name = SAELENS_WEIGHTS,
+                         .rates = sparsity,
+                         .rates_file = sae->source.rates_file};
+    saet_save_model_files(c, sae, &files, folder);
+    json_decref(config);
     saet_scope_end(c, scope);
 }
 

@@ -92,6 +92,7 @@ static void start_model(saet_ctx *c, saet_sae *sae, const saet_sae_options *opti
     if (options->latents != 0 && options->latents != sae->latents)
         saet_fail(c, SAET_ERROR_ARGUMENT, "%s has %" PRId64 " latents, not %" PRId64, options->init,
                   sae->latents, options->latents);
+    if (saved->config) saet_keep_source_for_training(c, saved, sae);
     take_settings(c, sae, options->settings);
     saet_scope scope = saet_scope_begin(c);
     saet_no_grad_begin(c);
@@ -112,7 +113,8 @@ saet_sae *saet_sae_new(saet_ctx *c, const saet_sae_options *options) {
         saet_fail(c, SAET_ERROR_ARGUMENT, "a new model needs either a loader or rows");
         return NULL;
     }
-    saved_model saved = known.init ? saet_saved_open(c, known.init) : (saved_model){.config = NULL};
+    saved_model saved =
+        known.init ? saet_saved_open(c, known.init, known.arch) : (saved_model){.config = NULL};
     saet_sae *sae = known.init ? saet_saved_model(c, &saved, known.arch)
                                : saet_sae_begin(c, known.arch, known.latents);
     if (sae) start_model(c, sae, &known, &saved);
