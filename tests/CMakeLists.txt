@@ -17,7 +17,7 @@ if(NOT SAETAPE_CHECK_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
-list(FILTER sources EXCLUDE REGEX "/(faults|fuzz)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(faults|fuzz|kills)/[^/]*$")
 if(NOT TARGET saetape_mpi)
   list(FILTER sources EXCLUDE REGEX "/mpi/[^/]*$")
 endif()
@@ -46,3 +46,4 @@ foreach(source IN LISTS sources)
 endforeach()
 
 add_subdirectory(faults)
+add_subdirectory(kills)

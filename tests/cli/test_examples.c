@@ -1,5 +1,5 @@
 /* The demo, and the example programs. */
-#include "cli/shell.h"
+#include "cli/report_page.h"
 
 #include "saetape/ops.h"
 
@@ -8,6 +8,7 @@ DEVICE_TEST(the_demo_recovers_the_planted_features) {
     ck_assert_double_ge(number_after(demo.out, "features recovered:"), 90);
     ck_assert_double_lt(number_after(demo.out, "held-out FVU:"), 0.1);
     ck_assert_int_eq(saet_sae_latents(c, saet_sae_load(c, scratch_path("run"), NULL, dev)), 576);
+    ck_assert_str_eq(titles_of(at(page_data("run"), "run")), "");
 }
 END_TEST
 

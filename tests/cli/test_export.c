@@ -29,3 +29,12 @@ TEST(what_saelens_lacks_is_not_exported_for_it) {
     shell_ok("test ! -e b");
 }
 END_TEST
+
+TEST(gemma_scopes_archive_is_not_hidden_behind_another_model) {
+    saet_sae_save(c, topk_from_rows(planted_rows(8, 4, 1), 6, 2), scratch_path("ours"));
+    save_rows("x.npy", planted_rows(200, 8, 1));
+    shell_ok("mkdir gemma && touch gemma/params.npz");
+    shell_fails(EXPORT "--sae ours --format saelens --out gemma", 2, "another format");
+    shell_fails("train_sae train --device cpu --data x.npy --out gemma", 2, "another format");
+}
+END_TEST

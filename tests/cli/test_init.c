@@ -62,3 +62,23 @@ TEST(a_penalty_alone_ends_a_saved_models_steering) {
     json_decref(config);
 }
 END_TEST
+
+TEST(a_jumprelu_file_that_states_no_sparsity_keeps_its_l0) {
+    save_rows("a.npy", planted_rows(2000, 8, 1));
+    shell_ok(TRAIN "--arch jumprelu --k 6 --latents 64 --steps 400 --out first");
+    json_t *config = read_json_file("first/cfg.json");
+    json_object_del(config, "k");
+    json_object_del(config, "l1");
+    saet_json_write(c, scratch_path("first/cfg.json"), config);
+    json_decref(config);
+    shell_ok("train_sae export --sae first --format saelens --out theirs");
+
+    shell_result run = shell_ok(TRAIN "--init theirs --steps 400 --out run");
+    ck_assert_double_eq_tol(number_after(run.out, "l0"), 6, 1);
+    ck_assert_ptr_null(strstr(run.err, "warning"));
+    ck_assert_str_eq(shell_ok(TRAIN "--init theirs --steps 400 --out run --resume").out, run.out);
+    shell_fails("cat a.npy | train_sae train --device cpu --data - --init theirs --steps 1 "
+                "--holdout 0 --out piped",
+                2, "states no sparsity");
+}
+END_TEST

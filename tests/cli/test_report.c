@@ -1,4 +1,5 @@
 /* report.html and the files that it is made from. tests/browser checks what it looks like. */
+#include "cli/report_page.h"
 #include "cli/resumed_runs.h"
 
 #include "saetape/io.h"
@@ -34,26 +35,6 @@ static saet_tensor make_text(const char *vocabulary) {
     return rows;
 }
 
-/* The JSON in a folder's page, up to where a browser would end it. It lives until the next call. */
-static json_t *page_data(const char *folder) {
-    static json_t *data;
-    shell_ok(formatted(
-        "sed -n 's|</script.*||; s|^<script id=\"data\"[^>]*>||p' %s/report.html >data", folder));
-    json_decref(data);
-    return data = read_json_file("data");
-}
-
-/* The value at a path such as "run/history/fvu/0", which must be there. */
-static json_t *at(json_t *value, const char *path) {
-    char parts[128], *rest = parts;
-    (void)snprintf(parts, sizeof parts, "%s", path);
-    for (const char *key; (key = strsep(&rest, "/"));)
-        value = json_is_array(value) ? json_array_get(value, strtoul(key, NULL, 10))
-                                     : json_object_get(value, key);
-    ck_assert_msg(value, "the page has no %s", path);
-    return value;
-}
-
 static double item(const json_t *array, size_t index) {
     ck_assert(json_is_number(json_array_get(array, index)));
     return json_number_value(json_array_get(array, index));
@@ -67,17 +48,6 @@ static double sum_of(const json_t *array) {
 
 static double latents_in_histogram(json_t *data) {
     return sum_of(at(data, "run/firing/bins")) + number_at(at(data, "run/firing"), "silent");
-}
-
-/* Lives until the next call. */
-static const char *titles_of(json_t *run) {
-    static char titles[1024];
-    char *end = stpcpy(titles, "");
-    for (size_t i = 0; i < json_array_size(at(run, "findings")); i++) {
-        json_t *finding = json_array_get(at(run, "findings"), i);
-        end = stpcpy(stpcpy(end, json_string_value(at(finding, "title"))), ";");
-    }
-    return titles;
 }
 
 TEST(a_run_ends_with_the_page_that_its_folder_gives) {
@@ -295,13 +265,6 @@ TEST(outliers_are_reported_unless_they_are_dropped) {
 }
 END_TEST
 
-TEST(a_run_that_diverges_has_a_page_that_says_so) {
-    make_text(NULL);
-    ck_assert_int_eq(shell(TRAIN "--data text.safetensors --out run --lr 1e30").status, 1);
-    ASSERT_CONTAINS(titles_of(at(page_data("run"), "run")), "The run diverged");
-}
-END_TEST
-
 DEVICE_TEST(a_sweep_has_a_page_and_so_has_each_run) {
     make_text(NULL);
     shell_ok(TRAIN "--data text.safetensors --out sweep --k 2,10 --lr 0.01,1e30");
@@ -314,50 +277,8 @@ DEVICE_TEST(a_sweep_has_a_page_and_so_has_each_run) {
 }
 END_TEST
 
-/* A folder whose metrics are awk expressions of the step `s`, from 1 to 100. */
-typedef struct {
-    const char *titles, *settings, *fvu, *l0, *dead;
-    double log_rate;
-} made_up_run;
-
-static void make_up(made_up_run run, int lines, int64_t latents) {
-    shell_ok(
-        formatted("mkdir run && cd run && echo '{\"d_in\": 100}' >cfg.json && "
-                  "echo '{\"steps\": 100, \"decay\": 0.2, \"k\": 10%s}' >run.json && "
-                  "awk 'BEGIN { for (s = 1; s <= %d; s++) printf \"{\\\"step\\\": %%d, "
-                  "\\\"tokens\\\": %%d, \\\"fvu\\\": %%g, \\\"l0\\\": %%g, "
-                  "\\\"dead_fraction\\\": %%g}\\n\", s, 8 * s, (%s), (%s), (%s) }' >metrics.jsonl",
-                  run.settings, lines, run.fvu, run.l0, run.dead));
-    saet_named_tensor rates = {"sparsity",
-                               saet_full(c, run.log_rate, SAET_SHAPE(latents), SAET_F32, dev)};
-    saet_save_safetensors(c, scratch_path("run/sparsity.safetensors"), &rates, 1, NULL);
-}
-
-static const made_up_run made_up_runs[] = {
-    {"", "", "0.1 + 0.01 / s", "10", "0.05", -2},
-    {"", "", "s <= 80 ? 0.2 : 16 / s", "10", "0", -2},                /* only the decay helps */
-    {"", ", \"k\": null", "0.01 + s / 400", "40 / sqrt(s)", "0", -2}, /* a penalty sets in */
-    {"The loss was still falling;", "", "1 / sqrt(s)", "10", "0", -2},
-    {"Many latents are dead;", "", "0.1", "10", "s / 300", -2},
-    {"Dense latents do much of the work;", "", "0.1", "10", "0", -0.5},
-    {"Training was unstable;", "", "s == 30 ? 0.9 : 0.1", "10", "0", -2},
-    {"The fit is poor;", "", "0.7", "10", "0", -2},
-    {"L0 misses its target;", "", "0.1", "20", "0", -2},
-    {"The codes are not sparse;", ", \"k\": null", "0.1", "70", "0", -2},
-    {"Almost nothing fires;", ", \"k\": null", "0.1", "0.2", "0", -2},
-    {"Held-out rows fit worse;", ", \"held_out\": {\"fvu\": 0.3}", "0.1", "10", "0", -2},
-    {"The data ended early;", ", \"steps\": 500", "0.1", "10", "0", -2},
-};
-
-LOOP_TEST(each_problem_gets_its_finding_and_no_other, COUNT_OF(made_up_runs)) {
-    make_up(made_up_runs[_i], 100, 1000);
-    shell_ok("train_sae report run");
-    ck_assert_str_eq(titles_of(at(page_data("run"), "run")), made_up_runs[_i].titles);
-}
-END_TEST
-
 TEST(a_long_run_of_many_latents_has_a_small_page_that_keeps_its_spike) {
-    make_up((made_up_run){"", "", "s == 12345 ? 7 : 0.1", "10", "0", -3.1}, 30001, 1000000);
+    make_up((made_up_run){"", "s == 12345 ? 7 : 0.1", "10", "0", -3.1}, 30001, 1000000);
     shell_ok("echo damaged >>run/metrics.jsonl && printf '{\"step\": 3' >>run/metrics.jsonl && "
              "train_sae report run && test $(wc -c <run/report.html) -lt 100000");
     json_t *run = at(page_data("run"), "run");

@@ -1,47 +1,9 @@
 /* Other tools' models, on cases small enough to work by hand. tests/interop runs the tools. */
-#include "sae/models.h"
+#include "sae/foreign_files.h"
 
-#include "saetape/io.h"
 #include "saetape/ops.h"
 
 #include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
-
-#define VECTOR(...) VALUES(SAET_F32, SAET_SHAPE(2), __VA_ARGS__)
-#define MATRIX(...) VALUES(SAET_F32, SAET_SHAPE(2, 2), __VA_ARGS__)
-#define TOPK_OF_2                                                                                  \
-    "\"architecture\": \"topk\", \"d_in\": 2, \"d_sae\": 2, \"k\": 1, "                            \
-    "\"metadata\": {\"sae_lens_version\": \"6.1.0\"}"
-
-static void save_config(const char *text) {
-    mkdir(scratch_path("model"), 0777);
-    saet_writer *writer = saet_writer_open(c, scratch_path("model/cfg.json"));
-    saet_writer_write(c, writer, text, strlen(text));
-    saet_writer_commit(c, writer);
-}
-
-/* In both formats, z = (x0 + 1, x0 / 2 + x1), b_dec = (2, 0) and the decoder's norms are 1 and 4.
- */
-static void save_saelens(const char *config, bool with_factor) {
-    save_config(config);
-    saet_named_tensor tensors[] = {{"W_enc", MATRIX(1, 0.5, 0, 1)},
-                                   {"b_enc", VECTOR(1, 0)},
-                                   {"W_dec", MATRIX(1, 0, 0, 4)},
-                                   {"b_dec", VECTOR(2, 0)},
-                                   {"scaling_factor", VECTOR(1, 1)}};
-    saet_save_safetensors(c, scratch_path("model/sae_weights.safetensors"), tensors,
-                          4 + with_factor, NULL);
-}
-
-static void save_sparsify(const char *config) {
-    save_config(config);
-    saet_named_tensor tensors[] = {{"encoder.weight", MATRIX(1, 0, 0.5, 1)},
-                                   {"encoder.bias", VECTOR(1, 0)},
-                                   {"W_dec", MATRIX(1, 0, 0, 4)},
-                                   {"b_dec", VECTOR(2, 0)}};
-    saet_save_safetensors(c, scratch_path("model/sae.safetensors"), tensors, 4, NULL);
-}
 
 static saet_sae *load_model(void) {
     return saet_sae_load(c, scratch_path("model"), NULL, dev);
@@ -102,7 +64,7 @@ DEVICE_TEST(an_old_saelens_config_is_read_and_saved_as_a_new_one) {
 END_TEST
 
 DEVICE_TEST(a_sparsify_model_is_read_and_written) {
-    save_sparsify("{\"d_in\": 2, \"num_latents\": 0, \"expansion_factor\": 1, \"k\": 1}");
+    save_sparsify("{\"d_in\": 2, \"num_latents\": 0, \"expansion_factor\": 1, \"k\": 1}", false);
     saet_sae *sae = load_model();
     ASSERT_VALUES(outputs(sae), 1e-6, 3, 0, 5, 0);
     saet_sae_save_sparsify(c, sae, scratch_path("copy"));
@@ -123,9 +85,10 @@ LOOP_TEST(a_sparsify_config_that_cannot_be_honoured_is_refused_by_name,
           COUNT_OF(bad_sparsify_keys)) {
     char key[32], config[128];
     (void)snprintf(key, sizeof key, "\"%s\"", bad_sparsify_keys[_i][0]);
-    (void)snprintf(config, sizeof config, "{\"d_in\": 2, \"num_latents\": 2, %s: %s}", key,
+    (void)snprintf(config, sizeof config,
+                   "{\"d_in\": 2, \"num_latents\": 2, \"transcode\": false, %s: %s}", key,
                    bad_sparsify_keys[_i][1]);
-    save_sparsify(config);
+    save_sparsify(config, false);
     ck_assert_ptr_null(load_model());
     ASSERT_ERROR(SAET_ERROR_INPUT, key);
 }

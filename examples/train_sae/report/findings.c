@@ -70,21 +70,52 @@ static void check_data(const review *r) {
     }
 }
 
+/* Adam moves each of a row's d weights by about the rate in a step, so the row by lr sqrt(d). A
+   random unit row must move by its own length to find a feature. A trained one needs far less. */
+static bool check_progress(const review *r) {
+    const history *h = &r->run->history;
+    double reach = h->summed_lr * sqrt(number_in(r->run->config, "d_in"));
+    double needed = json_is_string(json_object_get(r->run->settings, "init")) ? 0.01 : 1;
+    if (!has_finished(r->run) || !(reach < needed && last_figure(r->run, FVU) > small_fvu))
+        return false;
+    add(r, "The run learnt little",
+        h->last_line.step < 100 ? "Train for longer, or raise --lr."
+                                : "Raise --lr, or leave it out for the default.",
+        "With --lr %g, %" PRId64 " steps can move a unit row of weights by about %.2g. FVU went "
+        "from %.3f to %.3f.",
+        setting_of(r->run, "lr"), h->last_line.step, reach, mean_at(h->points, FVU),
+        last_figure(r->run, FVU));
+    return true;
+}
+
+/* A latent that fires as often as any other misses n rows with chance exp(-n L0 / latents). */
+static double silent_by_chance(const review *r) {
+    double rate = last_figure(r->run, L0) / setting_of(r->run, "latents");
+    return fmax(exp(-setting_of(r->run, "dead_after") * rate), 0);
+}
+
+/* At best, error falls in proportion to the latents that are in use, so the dead ones cost at most
+   their share of FVU. Where that is little they are spare, and matter only as a waste of time. */
 static void check_dead(const review *r) {
-    double dead = last_figure(r->run, DEAD_FRACTION);
-    if (!(dead > 0.1)) return;
+    double dead = last_figure(r->run, DEAD_FRACTION), excess = dead - silent_by_chance(r);
+    double fvu = last_figure(r->run, FVU);
+    if (!(excess > 0.5 || (excess > 0.1 && excess * fvu > small_fvu))) return;
     const char *advice =
         "Lower --lr, raise --aux-weight, train for longer, or use fewer --latents.";
     if (!(setting_of(r->run, "aux_weight") > 0))
         advice = "Lower --lr, ask for less sparsity, or use fewer --latents.";
     if (setting_of(r->run, "aux_weight") == 0)
         advice = "AuxK, which revives them, is off: try --aux-weight 0.03125, or lower --lr.";
+    else if (fvu < 0.1)
+        advice = "The others fit well, so fewer --latents may do. To use them all, lower --lr.";
     add(r, "Many latents are dead", advice, "%.0f%% did not fire in the last %.0f rows.",
         100 * dead, setting_of(r->run, "dead_after"));
 }
 
 static void check_dense(const review *r) {
     const firing_rates *rates = &r->run->rates;
+    /* In a dictionary that is small for its k, even latents that share the work would be dense. */
+    if (setting_of(r->run, "k") > DENSE_RATE / 2 * (double)rates->latents) return;
     if (!(rates->dense_l0 > rates->l0 / 3)) return;
     add(r, "Dense latents do much of the work",
         has_k(r) ? "Such latents are seldom interpretable. Lower --k, use more --latents, or train "
@@ -163,10 +194,11 @@ static void check_convergence(const review *r) {
     metric which = has_k(r) ? FVU : LOSS;
     double before = mean_between(h, which, 0.6 * end, 0.8 * end);
     double after = mean_between(h, which, 0.8 * end, end);
-    if (after < 0.97 * before && last_figure(r->run, FVU) > small_fvu)
+    double fall = 1 - after / before;
+    if (fall > 0.03 && fall * last_figure(r->run, FVU) > small_fvu / 4)
         add(r, "The loss was still falling", "Train on more --tokens, or try a higher --lr.",
             "%s over steps %.0f to %.0f was %.0f%% lower than over as many steps before.",
-            which == FVU ? "FVU" : "The loss", 0.8 * end, end, 100 * (1 - after / before));
+            which == FVU ? "FVU" : "The loss", 0.8 * end, end, 100 * fall);
 }
 
 static void check_metrics_file(const review *r) {
@@ -182,11 +214,14 @@ json_t *find_problems(saet_ctx *c, const run_record *run) {
     check_outcome(&r);
     check_data(&r);
     check_stability(&r);
-    check_dead(&r);
-    check_sparsity(&r);
-    check_dense(&r);
-    check_fit(&r);
-    check_convergence(&r);
+    /* The rest would only judge the weights that the run began with. */
+    if (!check_progress(&r)) {
+        check_dead(&r);
+        check_sparsity(&r);
+        check_dense(&r);
+        check_fit(&r);
+        check_convergence(&r);
+    }
     check_metrics_file(&r);
     return r.findings;
 }

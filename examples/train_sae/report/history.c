@@ -36,6 +36,7 @@ static void add_line(history *h, const json_t *line) {
         h->damaged_lines++;
         return;
     }
+    h->summed_lr += number_in(line, "lr") * (json_number_value(step) - (double)h->last_line.step);
     h->last_line = (history_point){.step = json_integer_value(step),
                                    .tokens = json_integer_value(tokens),
                                    .highest_fvu = number_in(line, "fvu")};

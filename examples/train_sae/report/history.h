@@ -21,6 +21,7 @@ typedef struct {
     int count;
     int64_t lines, lines_per_point, damaged_lines;
     history_point last_line;
+    double summed_lr; /* over all the steps, or NaN */
 } history;
 
 /* A folder with no metrics yet has an empty history. */
