@@ -25,7 +25,7 @@ saet_sae *settle_architecture(saet_ctx *c, settings *s) {
         return NULL;
     }
     saet_sae *saved = load_to_suit_target(c, s, s->init, SAET_CPU);
-    if (!saved) return NULL;
+    if (!saet_ok(c)) return NULL;
     if (!s->arch) name_in_options(c, s, saet_sae_arch(c, saved)->name);
     if (s->latents == UNSET) s->latents = saet_sae_latents(c, saved);
     return saved;

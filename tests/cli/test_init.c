@@ -82,3 +82,12 @@ TEST(a_jumprelu_file_that_states_no_sparsity_keeps_its_l0) {
                 2, "states no sparsity");
 }
 END_TEST
+
+TEST(a_target_that_does_not_suit_the_saved_model_is_refused) {
+    save_rows("a.npy", planted_rows(200, 8, 1));
+    save_rows("b.npy", planted_rows(200, 8, 2));
+    shell_ok(TRAIN "--k 2 --out sae && " TRAIN "--k 2 --target b.npy --out transcoder");
+    shell_fails(TRAIN "--init transcoder --out run", 2, "needs --target");
+    shell_fails(TRAIN "--init sae --target b.npy --out run", 2, "takes no --target");
+}
+END_TEST
