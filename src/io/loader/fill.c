@@ -2,6 +2,7 @@
 
 #include "io/common.h"
 #include "io/thread.h"
+#include "tensor/machine.h"
 
 #include <omp.h>
 #include <stdlib.h>
@@ -59,7 +60,8 @@ static bool reader_new(saet_ctx *c, filler *f, reader *r, size_t stage_bytes) {
 /* A quarter of the cores are left to drive the GPU and to write its results. */
 static int64_t readers_for(const device *d) {
     if (d->tag == SAET_CPU) return FEWEST_READERS;
-    return min_i64(MOST_READERS, max_i64(FEWEST_READERS, omp_get_num_procs() * 3 / 4));
+    return min_i64(MOST_READERS,
+                   max_i64(FEWEST_READERS, saet_cores_within_quota(omp_get_num_procs()) * 3 / 4));
 }
 
 filler *saet_filler_new(saet_ctx *c, device *d, dataset *data, const row_order *order) {
