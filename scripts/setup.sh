@@ -6,7 +6,7 @@ BUILD_PACKAGES=(cc:gcc libc6-dev make:make cmake:cmake pkg-config:pkg-config lib
     libjansson-dev libzip-dev zlib1g-dev libdlpack-dev)
 OPTIONAL_PACKAGES=(libdnnl-dev)
 # shellcheck disable=SC2034 # for the scripts that run tests
-TEST_PACKAGES=(check locales libopenmpi-dev mpirun:openmpi-bin)
+TEST_PACKAGES=(check locales libopenmpi-dev mpirun:openmpi-bin valgrind:valgrind)
 
 has_command() {
     command -v "$1" >/dev/null

@@ -19,6 +19,14 @@ if(SAETAPE_HAS_CUDA)
   set_tests_properties(cpu/machine/debian_toolkit PROPERTIES LABELS cpu)
 endif()
 
+# Costs that must grow no faster than the job. Valgrind cannot run a sanitized program.
+find_program(SAETAPE_VALGRIND valgrind)
+if(SAETAPE_VALGRIND AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT SAETAPE_SANITIZE)
+  saetape_add_program(costs growth/costs.c)
+  add_test(NAME cpu/growth COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/growth/growth.sh $<TARGET_FILE:costs>)
+  set_tests_properties(cpu/growth PROPERTIES LABELS cpu)
+endif()
+
 # One program holds every suite. A file tests/FOLDER/test_NAME.c is the suite FOLDER/NAME.
 
 pkg_check_modules(SAETAPE_CHECK IMPORTED_TARGET check)
@@ -28,7 +36,7 @@ if(NOT SAETAPE_CHECK_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
-list(FILTER sources EXCLUDE REGEX "/(faults|fuzz|kills)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(faults|fuzz|growth|kills)/[^/]*$")
 if(NOT TARGET saetape_mpi)
   list(FILTER sources EXCLUDE REGEX "/mpi/[^/]*$")
 endif()

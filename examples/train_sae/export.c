@@ -1,6 +1,8 @@
 /* train_sae export: a saved model in another tool's format. */
 #include "commands.h"
+#include "inputs.h"
 #include "output.h"
+#include "report/files.h"
 
 #include <saetape/arch.h>
 
@@ -24,6 +26,12 @@ static void refuse_what_saelens_lacks(saet_ctx *c, const saet_sae *sae) {
 void run_export(saet_ctx *c, saet_device device, settings *s) {
     bool sparsify = strcmp(s->format, "sparsify") == 0;
     const char *saelens_file = "sae_weights.safetensors", *sparsify_file = "sae.safetensors";
+    if (same_file(s->sae, s->out))
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s is read by --sae, and would be lost; choose another --out", s->out);
+    for (const char *const *name = (const char *[]){"cfg.json", saelens_file, sparsify_file, NULL};
+         *name; name++)
+        spare_input_file(c, s, path_in(c, s->out, *name).text);
     /* A folder is read as one model, so the other would be lost or hidden. */
     if (out_holds(s, sparsify ? saelens_file : sparsify_file) || out_holds(s, "params.npz"))
         saet_fail(c, SAET_ERROR_ARGUMENT,

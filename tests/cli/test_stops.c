@@ -51,7 +51,7 @@ END_TEST
 
 static const char *const lost_starts[] = {"rm", "truncate -s 1000"};
 
-LOOP_TEST(a_lost_pipe_start_costs_only_the_held_out_figures, COUNT_OF(lost_starts)) {
+LOOP_TEST(a_lost_pipe_start_costs_only_the_held_out_rows_so_far, COUNT_OF(lost_starts)) {
     make_pipe_pieces();
 #define FILTERED PIPED "--drop-outliers 1.5 "
 #define FROM_PIECE "cat $(ls piece-* | tail -n +%d"
@@ -64,7 +64,7 @@ LOOP_TEST(a_lost_pipe_start_costs_only_the_held_out_figures, COUNT_OF(lost_start
     shell_result run = shell_ok(
         formatted(FROM_PIECE ") | " FILTERED "--out run --resume", piece_to_resume_from() + 1));
     ASSERT_CONTAINS(run.err, "going on without the held-out rows");
-    ck_assert_str_eq(run.out, "");
+    ck_assert_double_eq_tol(number_after(run.out, "\nrows"), 35, 15);
     shell_ok("cat piece-* | " FILTERED "--out whole && ! ls -A run/checkpoints | grep stand-in");
     assert_same_run("whole", "run");
 }
@@ -112,7 +112,7 @@ END_TEST
 
 static const struct {
     const char *accident, *cause;
-} lost_shards[] = {{"mv shards/1.npy gone", "shards/1.npy: No such file"},
+} lost_shards[] = {{"echo more >>shards/1.npy", "shards/1.npy has changed"},
                    {"truncate -s 1000 shards/1.npy", "shards/1.npy"}};
 
 LOOP_TEST(a_lost_shard_is_named_and_the_run_goes_on_once_it_is_back, COUNT_OF(lost_shards)) {

@@ -1,9 +1,11 @@
 /* The loader on files as people really have them, and on bad ones. */
 #include "io/loading.h"
+#include "saetape/ops.h"
 
 #include <fcntl.h>
 #include <math.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -114,14 +116,14 @@ DEVICE_TEST(masked_rows_are_left_out_whatever_they_hold) {
 }
 END_TEST
 
-DEVICE_TEST(rows_are_scaled_to_a_mean_norm_of_root_width) {
+DEVICE_TEST(rows_are_scaled_to_lie_root_width_from_their_mean) {
     const char *path =
         blob_write("x.npy", npy_blob("<f4", "(2, 4)", BLOB_OF(float, 3, 4, 0, 0, 9, 12, 0, 0)));
     saet_loader *loader = open_scaled(path, 0, SAET_LOADER(.batch = 2, .in_order = true));
-    ck_assert_double_eq_tol(saet_loader_scale(c, loader, 0), 0.2, 1e-15);
-    ck_assert_double_eq_tol(saet_loader_variance(c, loader, 0), 1, 1e-15);
-    ASSERT_VALUES(saet_loader_mean(c, loader, 0), 1e-6, 1.2, 1.6, 0, 0);
-    ASSERT_VALUES(saet_loader_next(c, loader), 1e-6, 0.6, 0.8, 0, 0, 1.8, 2.4, 0, 0);
+    ck_assert_double_eq_tol(saet_loader_scale(c, loader, 0), 0.4, 1e-15);
+    ck_assert_double_eq_tol(saet_loader_variance(c, loader, 0), 4, 1e-15);
+    ASSERT_VALUES(saet_loader_mean(c, loader, 0), 1e-6, 2.4, 3.2, 0, 0);
+    ASSERT_VALUES(saet_loader_next(c, loader), 1e-6, 1.2, 1.6, 0, 0, 3.6, 4.8, 0, 0);
 }
 END_TEST
 
@@ -130,6 +132,8 @@ TEST(variance_survives_a_large_mean_and_scale_survives_zeros) {
     ck_assert(saet_loader_variance(c, OPEN(path, .batch = 1), 0) == 1);
     path = blob_write("zeros.npy", npy_blob("<f4", "(2, 1)", BLOB_OF(float, 0, 0)));
     ck_assert(saet_loader_scale(c, open_scaled(path, 0, SAET_LOADER(.batch = 1)), 0) == 1);
+    path = blob_write("alike.npy", npy_blob("<f4", "(3, 1)", BLOB_OF(float, 4, 4, 4)));
+    ck_assert(saet_loader_scale(c, open_scaled(path, 0, SAET_LOADER(.batch = 1)), 0) == 0.25);
 }
 END_TEST
 
@@ -152,14 +156,24 @@ static const char *folder_with(int64_t total, int64_t row, float value) {
 /* All of the first is in the sample, and the second's bad row is met only in training. */
 static const int64_t totals[] = {100, 400000};
 
-DEVICE_LOOP_TEST(an_outlier_gets_a_warning_or_is_dropped, COUNT_OF(totals)) {
+static double largest_in_an_epoch(saet_loader *loader) {
+    double largest = 0;
+    for (saet_tensor x; !saet_is_none(x = saet_loader_next(c, loader));)
+        largest = fmax(largest, saet_item(c, saet_max(c, x, SAET_ALL_AXES)));
+    return largest;
+}
+
+DEVICE_LOOP_TEST(an_outlier_is_replaced_dropped_or_kept, COUNT_OF(totals)) {
     int64_t total = totals[_i];
     const char *folder = folder_with(total, 17, 1e5F);
+    ck_assert(largest_in_an_epoch(OPEN(folder, .batch = 9000, .epochs = 1)) == 100);
+    ck_assert(largest_in_an_epoch(OPEN(folder, .batch = 9000, .epochs = 1, .in_order = true)) == 1e5);
+    ck_assert(largest_in_an_epoch(OPEN(folder, .batch = 9000, .epochs = 1, .drop_outliers = SAET_KEEP_OUTLIERS)) == 1e5);
+
     saet_loader *loader = OPEN(folder, .batch = 1000, .epochs = 2);
     ck_assert_int_eq(take_rows(loader, 2 * total).count, 2 * total);
     const char *warning = saet_loader_warning(c, loader);
-    ck_assert(warning && strstr(warning, "shard-2.npy, row 17 has") &&
-              strstr(warning, "--drop-outliers"));
+    ck_assert(warning && strstr(warning, "shard-2.npy, row 17 lies") && strstr(warning, "left out"));
     ck_assert_ptr_null(saet_loader_warning(c, loader));
 
     loader = OPEN(folder, .batch = 1000, .epochs = 1, .drop_outliers = 10);
@@ -195,12 +209,29 @@ LOOP_TEST(the_scan_sees_every_column_of_16_bit_rows, COUNT_OF(halves)) {
 }
 END_TEST
 
-DEVICE_LOOP_TEST(a_shard_that_shrinks_or_vanishes_is_an_error, 2) {
+DEVICE_LOOP_TEST(a_shard_that_shrinks_is_an_error_and_one_that_is_removed_is_still_read, 2) {
     saet_loader *loader = OPEN(numbered_folder(900), .batch = 10, .in_order = true, .buffer = 100);
     const char *last = scratch_path("data/shard-2.npy");
     ck_assert_int_eq(_i ? unlink(last) : truncate(last, 100), 0);
-    ck_assert_int_eq(take_rows(loader, 900).count, 450);
-    ASSERT_ERROR(SAET_ERROR_IO, _i ? "shard-2.npy: No such file" : "to 100 bytes");
+    ck_assert_int_eq(take_rows(loader, 900).count, _i ? 900 : 450);
+    if (!_i) ASSERT_ERROR(SAET_ERROR_IO, "to 100 bytes");
+}
+END_TEST
+
+TEST(a_shard_is_opened_once_however_many_windows_read_it) {
+    enum { SHARDS = 40 };
+    for (int64_t i = 0; i < SHARDS; i++)
+        blob_write(blob_text("many/%d.npy", (int)i).data, numbered_npy(50 * i, 50));
+    int watch = inotify_init1(IN_NONBLOCK), opens = 0;
+    ck_assert_int_ge(inotify_add_watch(watch, scratch_path("many"), IN_OPEN), 0);
+    take_rows(OPEN(scratch_path("many"), .batch = 64, .epochs = 1, .buffer = 200), 2000);
+    blob events = blob_copy(NULL, 1 << 20);
+    ssize_t size = read(watch, events.data, events.size);
+    close(watch);
+    for (struct inotify_event *e = (void *)events.data; (char *)e < events.data + size;
+         e = (void *)(e->name + e->len))
+        opens += !(e->mask & IN_ISDIR);
+    ck_assert_int_eq(opens, SHARDS);
 }
 END_TEST
 
@@ -209,6 +240,10 @@ TEST(there_may_be_more_shards_than_file_descriptors) {
         blob_write(blob_text("many/%d.npy", (int)i).data, numbered_npy(3 * i, 3));
     ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32}), 0);
     assert_each_once(take_rows(OPEN(scratch_path("many"), .batch = 64, .epochs = 1), 999), 0, 900);
+    saet_loader *loader = OPEN(scratch_path("many"), .batch = 3, .in_order = true, .buffer = 6);
+    ck_assert_int_eq(unlink(scratch_path("many/299.npy")), 0);
+    take_rows(loader, 900);
+    ASSERT_ERROR(SAET_ERROR_IO, "299.npy: No such file");
 }
 END_TEST
 

@@ -93,12 +93,16 @@ DEVICE_TEST(the_order_follows_the_seed_and_not_the_batch_or_the_sharding) {
 END_TEST
 
 /* Checkpoints rely on it: if this must change, so must the version in the loader's state. */
-DEVICE_TEST(the_order_is_the_same_in_every_build) {
-    saet_loader *loader =
-        OPEN(numbered_folder(50000), .batch = 6, .seed = 1, .buffer = 9000, .holdout = 3000);
-    row_numbers rows = take_rows(loader, 6);
-    ASSERT_VALUES(saet_from_host(c, rows.numbers, SAET_SHAPE(6), SAET_I64, SAET_CPU), 0, 13580,
-                  5305, 11044, 18265, 2234, 36742);
+DEVICE_LOOP_TEST(the_order_is_the_same_in_every_build, 2) {
+    /* The second is the state that the first release had at the start. */
+    const char *state = STATE;
+    saet_loader *loader = OPEN(numbered_folder(50000), .batch = 6, .seed = 1, .buffer = 9000,
+                               .holdout = 3000, .resume = _i ? state : NULL);
+    saet_tensor rows = saet_from_host(c, take_rows(loader, 6).numbers, SAET_SHAPE(6), SAET_I64, SAET_CPU);
+    if (_i)
+        ASSERT_VALUES(rows, 0, 13580, 5305, 11044, 18265, 2234, 36742);
+    else
+        ASSERT_VALUES(rows, 0, NEWORDER);
 }
 END_TEST
 
@@ -111,8 +115,8 @@ END_TEST
 
 static const struct {
     int64_t rows, asked, held, stretches;
-} holdouts[] = {{30000, 4000, 4000, 4},
-                {30000, SAET_HOLDOUT_AUTO, 1500, 2},
+} holdouts[] = {{30000, 4000, 4000, 65},
+                {30000, SAET_HOLDOUT_AUTO, 1500, 66},
                 {3000, 2999, 2999, 1},
                 {100, 0, 0, 0}};
 

@@ -11,6 +11,9 @@ static const struct {
     {"-n 2 train_sae trian", "unknown command trian"},
     {"-n 3 " TRAIN "--k many", "--k takes a whole number"},
     {"-n 1 " TRAIN ": -n 1 " TRAIN "--kk 3", "unknown option --kk"},
+    {"-n 1 " TRAIN "--lr 1e-3 : -n 1 " TRAIN "--lr 1e-2", "the ranks differ in --lr"},
+    {"-n 1 " TRAIN "--target t : -n 1 " TRAIN, "the ranks differ in --target"},
+    {"-n 1 " TRAIN ": -n 1 train_sae eval --sae run --data shards", "different commands"},
 };
 
 LOOP_TEST(a_mistake_is_said_once, COUNT_OF(mistakes)) {

@@ -84,3 +84,15 @@ DEVICE_TEST(empty_and_freed_parameters_do_no_harm) {
     saet_optim_free(c, adam);
     ck_assert_int_eq(counter(SAET_MEMORY_IN_USE), 0);
 }
+
+TEST(a_freed_object_is_not_taken_for_a_newer_one) {
+    for (int i = 0; i < 20; i++) {
+        saet_optim *old = saet_optim_new(c, SAET_ADAM);
+        saet_optim_free(c, old);
+        saet_optim *newer = saet_optim_new(c, SAET_ADAM);
+        saet_optim_step(c, old, 0.1);
+        ASSERT_ERROR(SAET_ERROR_HANDLE, "freed");
+        saet_optim_free(c, newer);
+    }
+}
+END_TEST

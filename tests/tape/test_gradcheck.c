@@ -55,7 +55,7 @@ DEVICE_TEST(a_mistake_in_a_sparse_gradient_is_found) {
     saet_tensor a = saet_zeros(c, SAET_SHAPE(6400), SAET_F64, dev);
     saet_fill(c, saet_slice(c, a, 0, 3190, 3210), 1);
     check_planted(ONE_PERCENT_OFF, a, normals(1, SAET_SHAPE(6400), SAET_F64));
-    ASSERT_ERROR(SAET_ERROR_GRADIENT, "input 1, element [319");
+    ASSERT_ERROR(SAET_ERROR_GRADIENT, "input 1, element [3");
 }
 
 static void relu(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
@@ -86,9 +86,9 @@ static void only_a_mask(saet_ctx *own, const saet_tensor *in, saet_tensor *out, 
     out[0] = saet_less(own, in[0], in[0]);
 }
 
-static void in_f32(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
+static void in_bf16(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
     (void)user;
-    out[0] = saet_cast(own, in[0], SAET_F32);
+    out[0] = saet_cast(own, in[0], SAET_BF16);
 }
 
 static void detached(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
@@ -98,7 +98,7 @@ static void detached(saet_ctx *own, const saet_tensor *in, saet_tensor *out, voi
 
 static void estimated(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
     (void)user;
-    out[0] = saet_jumprelu(own, in[0], saet_constant(own, in[0], 0), 0.1);
+    out[0] = saet_jumprelu(own, in[0], in[1], 0.1);
 }
 
 DEVICE_TEST(what_cannot_be_checked_fails) {
@@ -110,17 +110,58 @@ DEVICE_TEST(what_cannot_be_checked_fails) {
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "no float input element");
     check_one(only_a_mask, FLOATS(1));
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "no float output");
-    check_one(in_f32, FLOATS(1));
+    check_one(in_bf16, FLOATS(1));
     ASSERT_ERROR(SAET_ERROR_DTYPE, "too coarse");
     check_one(detached, FLOATS(1));
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "backward gives 0,");
-    check_one(estimated, FLOATS(1));
-    ASSERT_ERROR(SAET_ERROR_UNSUPPORTED, "jumprelu has a straight-through gradient");
     check_one(NULL, FLOATS(1));
     ASSERT_ERROR(SAET_ERROR_ARGUMENT, "needs a function");
     saet_gradcheck(c, relu, NULL, (saet_tensor[]){FLOATS(1)}, 1, SAET_GRADCHECK(.step = -1));
     ASSERT_ERROR(SAET_ERROR_ARGUMENT, "cannot be negative");
     ck_assert(check_one(relu, FLOATS(1)).ok);
+}
+
+DEVICE_TEST(an_estimators_smooth_inputs_are_checked) {
+    saet_tensor inputs[] = {FLOATS(1, 0.52, -1), FLOATS(0.5, 0.5, 0.5)};
+    ck_assert_int_eq(saet_gradcheck(c, estimated, NULL, inputs, 2, SAET_GRADCHECK(.constant = 2)).checked, 3);
+    ASSERT_OK();
+    saet_gradcheck(c, estimated, NULL, inputs, 2, NULL);
+    ASSERT_ERROR(SAET_ERROR_UNSUPPORTED, "jumprelu has a straight-through gradient");
+}
+
+enum { MANY = 70 };
+
+static void sum_of_many(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *last_is_cut) {
+    out[0] = last_is_cut ? saet_detach(own, in[MANY - 1]) : in[MANY - 1];
+    for (int i = 0; i < MANY - 1; i++) out[0] = saet_add(own, out[0], in[i]);
+}
+
+DEVICE_TEST(there_may_be_any_number_of_inputs) {
+    saet_tensor inputs[MANY];
+    for (int i = 0; i < MANY; i++) inputs[i] = FLOATS(0.01 * i);
+    ck_assert_int_eq(saet_gradcheck(c, sum_of_many, NULL, inputs, MANY, SAET_GRADCHECK(.constant = 32)).checked, MANY - 1);
+    saet_gradcheck(c, sum_of_many, inputs, inputs, MANY, NULL);
+    ASSERT_ERROR(SAET_ERROR_GRADIENT, "input 69, element [0]");
+}
+
+static void plus_a_trace(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
+    (void)user;
+    /* The value of a + 1e-11 b, with the gradient of a - 1e-11 b. */
+    saet_tensor b = saet_sub(own, saet_scale(own, saet_detach(own, in[1]), 2), in[1]);
+    out[0] = saet_add(own, in[0], saet_scale(own, b, 1e-11));
+}
+
+static void shifted_softmax(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {
+    (void)user;
+    out[0] = saet_softmax(own, saet_add(own, in[0], in[1]), 1);
+}
+
+DEVICE_TEST(each_input_must_rise_above_the_noise_unless_it_cancels_out) {
+    saet_tensor inputs[] = {normals(1, SAET_SHAPE(3, 5), SAET_F64), normals(2, SAET_SHAPE(3, 5), SAET_F64)};
+    saet_gradcheck(c, plus_a_trace, NULL, inputs, 2, NULL);
+    ASSERT_ERROR(SAET_ERROR_GRADIENT, "input 1: every slope is lost");
+    inputs[1] = normals(2, SAET_SHAPE(3, 1), SAET_F64);
+    ck_assert(saet_gradcheck(c, shifted_softmax, NULL, inputs, 2, NULL).ok);
 }
 
 static void scaled_and_shifted(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *user) {

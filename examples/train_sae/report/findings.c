@@ -52,6 +52,7 @@ static void check_outcome(const review *r) {
             "The run took %.0f of its %.0f steps.", done, planned);
 }
 
+/* Only runs that began with the first release train on their outliers, and warn by the norm. */
 static void check_data(const review *r) {
     const json_t *warnings = json_object_get(r->run->notes, "warnings");
     bool outliers_known = setting_of(r->run, "drop_outliers") > 0;
@@ -63,7 +64,7 @@ static void check_data(const review *r) {
                 "Such rows can kill latents, and make FVU look better than it is. Add "
                 "--drop-outliers 10, or leave each context's first token out of the data.",
                 "%.*stimes the median norm.", (int)(norm - warning), warning);
-        else if (warning && !norm)
+        else if (warning && !norm && !strstr(warning, "outliers like it are left out"))
             add(r, "The data gave a warning", "Check that the rows are those that you meant.",
                 "%s.", warning);
         outliers_known = outliers_known || norm;
