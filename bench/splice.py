@@ -22,7 +22,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tools"))
 from harvest.contexts import SpecialTokens, pack, tokenise
 from harvest.errors import InputError
 from harvest.hooks import Hook, find_blocks, find_hook
-from harvest.loading import load_tokenizer
+from harvest.loading import attention_options, load_config, load_tokenizer
 from harvest.position import Position
 from harvest.text import file_pieces
 from peers.usage import Parser, positive_integer
@@ -50,14 +50,12 @@ def cross_entropy(
 ) -> float:
     """The mean over the predictions that are made at the kept positions."""
 
-    def splice(_module: nn.Module, args: Any, output: Any = None) -> None:
-        states = args if hook.takes_input else output
-        rows = (states if isinstance(states, Tensor) else states[0])[0]
+    def splice(states: Tensor) -> Tensor:
+        rows = states.flatten(0, -2).clone()  # in some blocks the MLP's input is the stream itself
         rows[kept] = replace(rows[kept])
+        return rows.view_as(states)
 
-    module = hook.module
-    attach = module.register_forward_pre_hook if hook.takes_input else module.register_forward_hook
-    with attach(splice):
+    with hook.editing(splice):
         logits = model(input_ids=tokens, use_cache=False).logits[0]
     predicting = kept[kept < tokens.shape[1] - 1]
     return float(nn.functional.cross_entropy(logits[predicting], tokens[0, predicting + 1]))
@@ -71,7 +69,9 @@ def measure(folder: Path, text: Path, count: int) -> dict[str, Tensor]:
     if not (origin.model_name and origin.hook_name and origin.context_size):
         raise InputError(f"{folder} does not name its model, hook and context size")
     contexts = read_contexts(text, origin, count)
-    model = transformers.AutoModelForCausalLM.from_pretrained(origin.model_name).float().eval()
+    attention = attention_options(load_config(origin.model_name))
+    model = transformers.AutoModelForCausalLM.from_pretrained(origin.model_name, **attention)
+    model = model.float().eval()
     hook = find_hook(origin.hook_name, find_blocks(model, model.config.num_hidden_layers))
     replacements: dict[str, Replacement] = {
         "own rows": lambda rows: rows,

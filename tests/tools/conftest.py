@@ -39,12 +39,13 @@ def text_file(prose, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def models(prose, tmp_path_factory):
+def save_model(prose, tmp_path_factory):
     backend = tokenizers.ByteLevelBPETokenizer()
     backend.train_from_iterator([prose], SIZES["vocab_size"], special_tokens=["<s>", "<sep>"])
-    root = tmp_path_factory.mktemp("models")
-    backend.save(str(root / "tokenizer.json"))
-    for family, sizes in FAMILIES.items():
+    tokenizer_file = str(tmp_path_factory.mktemp("tokenizer") / "tokenizer.json")
+    backend.save(tokenizer_file)
+
+    def save(folder, family, **sizes):
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(family, **SIZES, **sizes)
         if family == "bert":
@@ -56,10 +57,20 @@ def models(prose, tmp_path_factory):
         # Norms start as the identity, which would hide a hook on the wrong side of their gain.
         for parameter in model.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
-        model.save_pretrained(root / family)
+        model.save_pretrained(folder)
         transformers.PreTrainedTokenizerFast(
-            tokenizer_file=str(root / "tokenizer.json"), **special
-        ).save_pretrained(root / family)
+            tokenizer_file=tokenizer_file, **special
+        ).save_pretrained(folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def models(save_model, tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    for family, sizes in FAMILIES.items():
+        save_model(root / family, family, **sizes)
     return root
 
 
@@ -69,11 +80,21 @@ def gpt2_options(models):
     return ["--model", models / "gpt2", "--hook", hook, "--context", 16, "--device", "cpu"]
 
 
+def command_line(*options):
+    """The tool refuses an option that is given twice. In a test, the later replaces the earlier."""
+    values = {}
+    for word in map(str, options):
+        if word.startswith("--"):
+            latest = values[word] = []
+        latest.append(word)
+    return [word for words in values.values() for word in words]
+
+
 @pytest.fixture
 def produce(tmp_path_factory):
     def run(*options):
         out = tmp_path_factory.mktemp("shards")
-        assert main([*map(str, options), "--out", str(out), "--quiet"]) == 0
+        assert main(command_line(*options, "--out", out, "--quiet")) == 0
         return read_folder(out)
 
     return run
@@ -83,7 +104,7 @@ def produce(tmp_path_factory):
 def refusal(tmp_path, capsys):
     def run(*options):
         capsys.readouterr()
-        assert main(["--out", str(tmp_path / "out"), "--quiet", *map(str, options)]) == 2
+        assert main(command_line("--out", tmp_path / "out", "--quiet", *options)) == 2
         (line,) = capsys.readouterr().err.splitlines()
         return line
 

@@ -6,8 +6,6 @@ from datasets import Dataset, load_from_disk
 from sae_lens import CacheActivationsRunner, CacheActivationsRunnerConfig
 from sae_lens.analysis.compat import default_model_class_name
 
-from harvest import convert
-
 
 def test_a_cache_that_saelens_wrote(produce, models, prose, tmp_path):
     hook, cache = "blocks.1.hook_resid_post", tmp_path / "cache"
@@ -36,7 +34,7 @@ def test_a_cache_that_saelens_wrote(produce, models, prose, tmp_path):
 
 
 def test_pt_files_convert_and_restart(produce, tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "BLOCK_ELEMENTS", 40)
+    monkeypatch.setattr("harvest.saved.BLOCK_ELEMENTS", 40)
     rows, sequences = torch.randn(5, 23).T, torch.randn(6, 4, 5, dtype=torch.float64)
     torch.save(rows, tmp_path / "a.pt")
     torch.save({"acts": sequences, "tokens": torch.arange(24).view(6, 4)}, tmp_path / "b.pt")

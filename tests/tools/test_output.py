@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from harvest.cli import main
-from harvest.output import Folder
 from shard_files import read_folder
 
 TOOL = Path(__file__).parents[2] / "tools" / "activations.py"
@@ -18,7 +17,7 @@ TOOL = Path(__file__).parents[2] / "tools" / "activations.py"
 
 @pytest.fixture
 def options(gpt2_options, text_file):
-    return [*map(str, gpt2_options), "--text", str(text_file), "--shard-rows", "100"]
+    return [*map(str, gpt2_options), "--shard-rows", "100", "--text", str(text_file)]
 
 
 def contents(folder):
@@ -54,14 +53,15 @@ def test_shards_are_replaced_only_when_asked(options, refusal, tmp_path):
     assert read_folder(out).lengths == [50]
 
 
-def test_a_shard_appears_whole_or_not_at_all(tmp_path):
-    def failing_chunks():
+def test_a_shard_appears_whole_or_not_at_all(options, tmp_path, monkeypatch, capsys):
+    def failing_chunks(*_):
         yield memoryview(b"half")
         assert not list(tmp_path.glob("*.safetensors"))
         raise OSError("disk full")
 
-    with pytest.raises(OSError, match="disk full"):
-        Folder(tmp_path, 0, overwrite=False).write(failing_chunks())
+    monkeypatch.setattr("harvest.serialise.serialise", failing_chunks)
+    assert main([*options, "--out", str(tmp_path)]) == 1
+    assert "disk full" in capsys.readouterr().err
     assert contents(tmp_path) == {}
 
 
@@ -69,8 +69,7 @@ def test_a_pipe_carries_the_same_files_and_may_be_closed(options, tmp_path):
     assert main([*options, "--tokens", "300", "--out", str(tmp_path)]) == 0
     expected = b"".join(contents(tmp_path).values())
     # Far more text than the pipe holds, so that the tool is still writing when it closes.
-    text = [options[options.index("--text") + 1]] * 50
-    command = [sys.executable, TOOL, *options, "--text", *text, "--out", "-", "--quiet"]
+    command = [sys.executable, TOOL, *options, *[options[-1]] * 50, "--out", "-", "--quiet"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tool:
         assert tool.stdout.read(len(expected)) == expected
         tool.stdout.close()

@@ -1,16 +1,18 @@
 """The program: joins a source to an output, reports progress and sets the exit status."""
 
+import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from harvest.ahead import run_ahead
 from harvest.errors import InputError, first_line
+from harvest.folder import Folder
 from harvest.options import Options, parse_options
-from harvest.output import Folder, Pipe
+from harvest.pipe import Pipe
 
 BATCHES_RUN_AHEAD = 4  # keeps the model busy while a file is written
 SECONDS_BETWEEN_REPORTS = 10
@@ -45,6 +47,7 @@ def _produce(options: Options, output: Folder | Pipe) -> None:
     # PyTorch takes seconds to import, which --help and a mistyped option shouldn't wait for.
     import torch
 
+    from harvest.continuation import check_follows
     from harvest.rows import regroup
     from harvest.serialise import serialise
 
@@ -60,6 +63,8 @@ def _produce(options: Options, output: Folder | Pipe) -> None:
                 from harvest.extract import extract
 
                 source = extract(options, threads)
+            if isinstance(output, Folder) and (kept := output.last_kept_shard()):
+                check_follows(kept, options.start, source.sae_lens)
             progress = Progress(options)
             batches = threads.enter_context(closing(run_ahead(source.batches, BATCHES_RUN_AHEAD)))
             for shard in regroup(batches, options.shard_rows, options.start, options.tokens):
@@ -77,15 +82,36 @@ def _produce(options: Options, output: Folder | Pipe) -> None:
     progress.report()
 
 
+@contextmanager
+def _exiting_on_interrupt(clean_up: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """A KeyboardInterrupt would wait for the threads, and a forward pass can take minutes."""
+
+    def exit_now(*_: object) -> None:
+        clean_up()
+        os._exit(128 + signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, exit_now)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _run(options: Options) -> None:
+    if options.out == "-":
+        with _exiting_on_interrupt():
+            _produce(options, Pipe(options.inputs))
+        return
+    folder = Folder(Path(options.out), options.start.first_row // options.shard_rows)
+    with _exiting_on_interrupt(folder.close), closing(folder):
+        folder.open(options.inputs, options.overwrite)
+        _produce(options, folder)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     sys.setswitchinterval(SECONDS_BETWEEN_THREAD_SWITCHES)
     try:
-        options = parse_options(arguments)
-        if options.out == "-":
-            _produce(options, Pipe())
-        else:
-            first_index = options.start.first_row // options.shard_rows
-            _produce(options, Folder(Path(options.out), first_index, options.overwrite))
+        _run(parse_options(arguments))
     except BrokenPipeError:
         return 0  # the reader has all the rows it wants
     except InputError as error:

@@ -71,21 +71,28 @@ def tokenise(pieces: Iterator[Piece], tokenizer: Any) -> Iterator[tuple[Piece, T
 
 
 def _contexts(
-    tokenised: Iterator[tuple[Piece, Tokens]], special: SpecialTokens, size: int, used: int
+    tokenised: Iterator[tuple[Piece, Tokens]], special: SpecialTokens, size: int, start: Position
 ) -> Iterator[tuple[Tokens, tuple[int, int, int]]]:
     """Yield each context with the source, offset and token at which its text starts.
 
-    `used` tokens of the first piece are passed over. Only the last context can be short.
+    Only the last context can be short.
     """
+    used = start.token
+    # The text may bring its own, as chat text does. A boundary gets only one.
+    boundaries = {special.opening, special.separator} if start.version else set()
     closing = [] if special.closing is None else [special.closing]
     text_end = size - len(closing)
     blank = np.array([special.opening] * text_end + closing, np.int32)
     context, filled, origin = blank.copy(), 1, (0, 0, 0)
     for piece, tokens in tokenised:
-        if piece.starts_document and len(tokens) and filled > 1:
+        follows_text = filled > 1 and context[filled - 1] not in boundaries
+        if piece.starts_document and len(tokens) and follows_text:
             context[filled] = special.separator
             filled += 1
         while used < len(tokens):
+            if filled < text_end and {context[filled - 1], tokens[used]} <= boundaries:
+                used += 1
+                continue
             if filled == 1:
                 origin = (piece.source, piece.offset, used)
             count = min(text_end - filled, len(tokens) - used)
@@ -97,6 +104,8 @@ def _contexts(
                 context, filled = blank.copy(), 1
         used = 0
     if filled > 1:
+        if closing and context[filled - 1] in boundaries:
+            filled -= 1
         yield np.concatenate([context[:filled], blank[text_end:]]), origin
 
 
@@ -107,7 +116,7 @@ def pack(
     batch_size: int,
     start: Position,
 ) -> Iterator[Batch]:
-    contexts = _contexts(tokenised, special, context_size, start.token)
+    contexts = _contexts(tokenised, special, context_size, start)
     # A short last context gets a batch of its own, so the model never sees padding.
     for _, same_length in groupby(contexts, key=lambda item: len(item[0])):
         while group := list(islice(same_length, batch_size)):
@@ -115,7 +124,8 @@ def pack(
             source, offset, token = group[0][1]
             checksum = zlib.crc32(tokens[0].astype("<i4").tobytes())
             kept = np.flatnonzero(~np.isin(tokens, special.excluded))
-            yield Batch(tokens, kept, Position(source, offset, token, batch_size, checksum))
+            position = Position(source, offset, token, batch_size, checksum, version=start.version)
+            yield Batch(tokens, kept, position)
 
 
 def check_restart(batches: Iterator[Batch], start: Position) -> Iterator[Batch]:

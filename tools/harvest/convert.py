@@ -1,152 +1,141 @@
-"""Rows from activations that other tools saved: SAELens's Arrow caches and .pt files."""
+"""Rows from saved activations, without their special tokens and padding."""
 
-import json
-import pickle
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from harvest.errors import InputError, blaming_input
+from harvest.errors import InputError
 from harvest.options import Options
 from harvest.position import Position
-from harvest.rows import Rows
+from harvest.rows import Rows, checksum_of
+from harvest.saved import Block, read_blocks
 from harvest.source import SAE_LENS_VERSION, Source
 
-TOKEN_KEYS = ("token_ids", "tokens")
 UNKNOWN_TOKEN = -1
-BLOCK_ELEMENTS = 1 << 24
 
 
-@dataclass(frozen=True)
-class Block:
-    states: Tensor  # [rows, d] or [sequences, positions, d]
-    tokens: Tensor | None
+@dataclass
+class Survey:
+    """What one pass over the shapes and token ids of all the input shows."""
+
+    width: int = 0
+    positions: int = 0  # of the longest sequence
     hook_name: str | None = None
+    has_tokens: bool = False
+    opening_tokens: Counter[int] = field(default_factory=Counter)  # the sequences that each starts
+    opening_recurs: bool = False  # later in its own sequence
+
+    def add(self, block: Block) -> None:
+        self.width = self.width or block.states.shape[-1]
+        if block.states.shape[-1] != self.width:
+            raise InputError(f"{block.path} has width {block.states.shape[-1]}, not {self.width}")
+        self.hook_name = self.hook_name or block.hook_name
+        if block.hook_name not in (None, self.hook_name):
+            raise InputError(f"{block.path} holds rows of {block.hook_name}, not {self.hook_name}")
+        self.has_tokens |= block.tokens is not None
+        if block.states.ndim == 3:
+            self.positions = max(self.positions, block.states.shape[1])
+            if block.tokens is not None:
+                openings = block.tokens[_openings(block)]
+                self.opening_tokens.update(openings.int().tolist())
+                later = block.tokens[block.unmasked & ~_openings(block)]
+                self.opening_recurs |= bool(torch.isin(later, openings).any())
 
 
-def _choose_key(names: Iterable[str], wanted: str | None, path: Path) -> str:
-    choices = [name for name in names if name not in TOKEN_KEYS]
-    if not choices:
-        raise InputError(f"{path} holds no activations")
-    if wanted is None and len(choices) == 1:
-        return choices[0]
-    if wanted is None or wanted not in choices:
-        raise InputError(f"{path} holds {', '.join(map(str, choices))}: choose one with --key")
-    return wanted
+def _openings(block: Block) -> Tensor:
+    """True at each sequence's first row, which comes after any padding on the left."""
+    return block.unmasked & (block.unmasked.cumsum(1) == 1)
 
 
-def _arrow_tensor(column: Any) -> Tensor:
-    """Read nested lists of equal lengths."""
-    values = getattr(column, "storage", column)
-    shape = [len(values)]
-    while hasattr(values.type, "value_type"):
-        shape.append(len(values[0]))
-        values = values.flatten()
-    return torch.from_numpy(values.to_numpy(zero_copy_only=False, writable=True)).view(shape)
+def _survey(options: Options) -> Survey:
+    survey = Survey()
+    for path in options.convert or []:
+        for block in read_blocks(path, options.key, options.hook):
+            if block.states.shape[1:-1] == (1,) and not options.keep_first:
+                raise InputError("the sequences have only position 0; --keep-first converts it")
+            survey.add(block)
+    if not survey.width:
+        raise InputError("--convert found no rows")
+    # A module's path, such as transformer.h.8, may be given TransformerLens's name.
+    if options.hook not in (None, survey.hook_name) and "hook_" in (survey.hook_name or ""):
+        raise InputError(f"the files hold rows of {survey.hook_name}, not of --hook {options.hook}")
+    return survey
 
 
-def _arrow_blocks(folder: Path, wanted: str | None) -> Iterator[Block]:
-    import pyarrow
+def _special_tokens(options: Options, survey: Survey) -> list[int]:
+    """The tokenizer's, or without one, the token that opens every sequence."""
+    if options.keep_first or not survey.has_tokens or not options.start.version:
+        return []
+    if options.model is not None:
+        from harvest.contexts import SpecialTokens
+        from harvest.loading import load_tokenizer
 
-    state = folder / "state.json"
-    if not state.is_file():
-        raise InputError(f"{folder} is not a SAELens cache: it has no state.json")
-    for entry in json.loads(state.read_bytes())["_data_files"]:
-        with pyarrow.memory_map(str(folder / entry["filename"])) as file:
-            for records in pyarrow.ipc.open_stream(file):
-                names = records.schema.names
-                key = _choose_key(names, wanted, folder)
-                tokens = _arrow_tensor(records["token_ids"]) if "token_ids" in names else None
-                yield Block(_arrow_tensor(records[key]), tokens, hook_name=key)
-
-
-def _pt_blocks(path: Path, wanted: str | None) -> Iterator[Block]:
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not a whole torch.save file of PyTorch 1.6 or later")
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{path} is not a torch.save file of plain tensors") from error
-    tokens = None
-    if isinstance(saved, dict):
-        tensors = {name: value for name, value in saved.items() if isinstance(value, Tensor)}
-        tokens = next((tensors[name] for name in TOKEN_KEYS if name in tensors), None)
-        saved = tensors[_choose_key(tensors, wanted, path)]
-    if not isinstance(saved, Tensor):
-        raise InputError(f"{path} holds a {type(saved).__name__}, not a tensor or a dict of them")
-    _check_block(Block(saved, tokens), path)
-    step = max(1, BLOCK_ELEMENTS // saved[0].numel())
-    for first in range(0, len(saved), step):
-        span = slice(first, first + step)
-        yield Block(saved[span].detach(), None if tokens is None else tokens[span])
-
-
-def _check_block(block: Block, path: Path) -> None:
-    states, shape = block.states, list(block.states.shape)
-    if not states.is_floating_point() or states.ndim not in (2, 3) or 0 in shape:
+        with suppress(InputError):  # the name may be only a label, such as TransformerLens's
+            return SpecialTokens.of(load_tokenizer(options.model)).excluded
+    if len(survey.opening_tokens) != 1:
+        return []
+    ((token, sequences),) = survey.opening_tokens.items()
+    if sequences == 1 and survey.opening_recurs:
         raise InputError(
-            f"{path} holds {states.dtype} {shape}, not floats [rows, d] or [sequence, position, d]"
+            f"token {token} opens the only sequence and recurs, so it may be BOS: give a --model "
+            "whose tokenizer loads"
         )
-    if block.tokens is not None and block.tokens.shape != states.shape[:-1]:
-        raise InputError(f"{path} has tokens {list(block.tokens.shape)} for activations {shape}")
+    return [token] if sequences > 1 else []
 
 
-def _blocks(
-    paths: Sequence[Path], key: str | None, start: Position
-) -> Iterator[tuple[Block, Position]]:
-    width = None
-    for source in range(start.source, len(paths)):
-        path = paths[source]
-        first = start.offset if source == start.source else 0
-        read = _arrow_blocks if path.is_dir() else _pt_blocks
-        with blaming_input(f"read {path}"):
-            for offset, block in enumerate(islice(read(path, key), first, None), first):
-                _check_block(block, path)
-                width = width or block.states.shape[-1]
-                if block.states.shape[-1] != width:
-                    raise InputError(f"{path} has width {block.states.shape[-1]}, not {width}")
-                yield block, Position(source, offset)
+def _rows(block: Block, position: Position, keep_first: bool, special: list[int]) -> Rows:
+    if not position.version:
+        block = replace(block, unmasked=torch.ones_like(block.unmasked))
+    tokens = (
+        torch.full(block.unmasked.shape, UNKNOWN_TOKEN) if block.tokens is None else block.tokens
+    )
+    tokens = tokens.to(torch.int32)
+    kept = block.unmasked & ~torch.isin(tokens, torch.tensor(special, dtype=torch.int32))
+    if block.states.ndim == 3 and not keep_first:
+        kept &= ~_openings(block)
+    rows, tokens = block.states[kept].to(torch.bfloat16).contiguous(), tokens[kept]
+    if not rows.isfinite().all():
+        raise InputError(f"{block.path} holds infinities, NaNs or values too large for bf16")
+    if position.version:
+        position = replace(position, checksum=checksum_of(rows[:1], tokens))
+    return Rows({"activation": rows, "tokens": tokens}, position)
 
 
-def _rows(block: Block, position: Position, keep_first: bool) -> Rows:
-    states, tokens = block.states, block.tokens
-    if tokens is None:
-        tokens = torch.full(states.shape[:-1], UNKNOWN_TOKEN)
-    if states.ndim == 3 and not keep_first:
-        if states.shape[1] == 1:
-            raise InputError("the sequences have only position 0; --keep-first converts it")
-        states, tokens = states[:, 1:], tokens[:, 1:]
-    tensors = {
-        "activation": states.to(torch.bfloat16).flatten(0, -2).contiguous(),
-        "tokens": tokens.to(torch.int32).flatten().contiguous(),
-    }
-    return Rows(tensors, position)
+def _batches(options: Options, special: list[int]) -> Iterator[Rows]:
+    start = options.start
+    for source, path in islice(enumerate(options.convert or []), start.source, None):
+        blocks = enumerate(read_blocks(path, options.key, options.hook))
+        for offset, block in islice(blocks, start.offset if source == start.source else 0, None):
+            position = Position(source, offset, version=start.version)
+            yield _rows(block, position, options.keep_first, special)
 
 
 def convert(options: Options) -> Source:
-    paths = options.convert or []
-    blocks = _blocks(paths, options.key, options.start)
-    first = next(blocks, None)
-    if first is None:
-        raise InputError("--convert found no rows" + (" at --position" if options.position else ""))
+    survey = _survey(options)
+    special = _special_tokens(options, survey)
+    batches = _batches(options, special)
+    if options.position is not None:
+        first = next(batches, None)
+        if first is None or first.position.checksum != options.position.checksum:
+            raise InputError("--position was recorded with other files or options")
+        batches = chain([first], batches)
 
     # Only what is known: the files don't say how their model was loaded or its text packed.
-    states = first[0].states
-    has_positions = states.ndim == 3
     known = {
         "model_name": options.model,
-        "hook_name": options.hook or first[0].hook_name,
-        "context_size": states.shape[1] if has_positions else None,
-        "seqpos_slice": [1, None] if has_positions and not options.keep_first else None,
+        "hook_name": options.hook or survey.hook_name,
+        "context_size": survey.positions or None,
+        "seqpos_slice": [1, None] if survey.positions and not options.keep_first else None,
+        "exclude_special_tokens": special or None,
     }
+    without = f", without the special tokens {special}" if special else ""
     return Source(
-        (_rows(block, position, options.keep_first) for block, position in chain([first], blocks)),
+        batches,
         SAE_LENS_VERSION | {key: value for key, value in known.items() if value is not None},
-        f"converting rows of width {states.shape[-1]}",
+        f"converting rows of width {survey.width}{without}",
     )

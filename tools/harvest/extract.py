@@ -74,7 +74,7 @@ def extract(options: Options, threads: ExitStack) -> Source:
     batches = threads.enter_context(closing(run_ahead(batches, BATCHES_TOKENISED_AHEAD)))
 
     dtype = loading.choose_dtype(options.precision, config, device)
-    model = loading.load_model(options.model, dtype)
+    model = loading.load_model(options.model, config, dtype)
     hooked = HookedModel(model, config.num_hidden_layers, hook_names, device)
     precision = str(dtype).removeprefix("torch.")
     return Source(

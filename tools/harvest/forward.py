@@ -1,15 +1,15 @@
 """Running a model as far as its hooks, and bringing the rows to the host."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from harvest.contexts import Batch
-from harvest.hooks import Hook, find_blocks, find_hook
+from harvest.errors import InputError
+from harvest.hooks import find_blocks, find_hook
 from harvest.rows import Rows
 
 
@@ -27,39 +27,36 @@ class HookedModel:
         hooks = {tensor: find_hook(name, blocks) for tensor, name in hook_names.items()}
         # Later blocks never run, so they need no room on the GPU.
         del blocks[max(hook.layer for hook in hooks.values()) + 1 :]
-        for tensor_name, hook in hooks.items():
-            self._attach(tensor_name, hook)
+        self._hooks = hooks
+        self._hook_names = hook_names
         self._model = model.to(device)
         self._device = device
-        self._tensor_names = list(hooks)
-        self._kept = torch.empty(0)
-        self._captured: dict[str, Tensor] = {}
         self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def _attach(self, tensor_name: str, hook: Hook) -> None:
-        def on_input(_module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-            self._capture(tensor_name, args[0] if args else kwargs["hidden_states"])
-
-        def on_output(_module: nn.Module, _args: Sequence[Any], output: Any) -> None:
-            self._capture(tensor_name, output if isinstance(output, Tensor) else output[0])
-
-        if hook.takes_input:
-            hook.module.register_forward_pre_hook(on_input, with_kwargs=True)
-        else:
-            hook.module.register_forward_hook(on_output)
-
-    def _capture(self, tensor_name: str, states: Tensor) -> None:
-        # Copied at once, because some models go on to update their states in place.
-        rows = states.flatten(0, -2).index_select(0, self._kept)
-        self._captured[tensor_name] = rows.to(torch.bfloat16)
-        if len(self._captured) == len(self._tensor_names):
-            raise _AllCaptured
-
     def _forward(self, tokens: Tensor, kept: Tensor) -> dict[str, Tensor]:
-        self._kept, self._captured = kept, {}
-        with torch.no_grad(), suppress(_AllCaptured):
+        """Each hook's rows, and under "finite" whether all of their values are."""
+        captured: dict[str, Tensor] = {}
+
+        def capture(name: str, states: Tensor) -> Tensor:
+            if states.shape[:-1] not in (tokens.shape, (tokens.numel(),)):
+                raise InputError(
+                    f"{self._hook_names[name]} holds {list(states.shape)} for tokens "
+                    f"{list(tokens.shape)}, which is not one row for each"
+                )
+            # Copied at once, because some models go on to update their states in place.
+            captured[name] = states.flatten(0, -2).index_select(0, kept).to(torch.bfloat16)
+            if len(captured) == len(self._hooks):
+                raise _AllCaptured
+            return states
+
+        with torch.no_grad(), suppress(_AllCaptured), ExitStack() as attached:
+            for name, hook in self._hooks.items():
+                attached.enter_context(hook.editing(partial(capture, name)))
             self._model(input_ids=tokens)
-        return {name: self._captured[name] for name in self._tensor_names}
+            missed = next(hook for name, hook in self._hook_names.items() if name not in captured)
+            raise InputError(f"no hook '{missed}' in a {type(self._model).__name__}")
+        finite = torch.stack([rows.isfinite().all() for rows in captured.values()]).all()
+        return {name: captured[name] for name in self._hooks} | {"finite": finite}
 
     def _forward_on_gpu(
         self, tokens: Tensor, kept: Tensor, copy_stream: torch.cuda.Stream
@@ -84,6 +81,20 @@ class HookedModel:
         kept = torch.from_numpy(batch.kept)
         ids = {"tokens": torch.from_numpy(batch.tokens.ravel()[batch.kept])}
         if self._copy_stream is None:
-            return Rows(self._forward(tokens, kept) | ids, batch.position)
-        tensors, copied = self._forward_on_gpu(tokens, kept, self._copy_stream)
-        return Rows(tensors | ids, batch.position, wait=copied.synchronize)
+            tensors, copied = self._forward(tokens, kept), None
+        else:
+            tensors, copied = self._forward_on_gpu(tokens, kept, self._copy_stream)
+        finite = tensors.pop("finite")
+
+        def wait() -> None:
+            if copied is not None:
+                copied.synchronize()
+            if not finite:
+                raise InputError(self._why_not_finite())
+
+        return Rows(tensors | ids, batch.position, wait)
+
+    def _why_not_finite(self) -> str:
+        if any(weight.dtype == torch.float16 for weight in self._model.parameters()):
+            return "the model overflows f16, which ends at 65,504: use --precision bf16 or f32"
+        return "the model gives infinities or NaNs: check its weights"

@@ -1,35 +1,44 @@
 """Finding TransformerLens's hook points in a Hugging Face model."""
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 from torch import nn
 
+from harvest.addition import editing_added_term
+from harvest.edits import Edit, editing_input, editing_output
 from harvest.errors import InputError
 
-MLP_NAMES = ("mlp", "feed_forward", "ffn")
-# For each point: whether it is a module's input, and that module's possible paths in a block.
-POINTS = {
-    "hook_resid_pre": (True, ("",)),
-    "hook_resid_post": (False, ("",)),
-    "mlp.hook_in": (True, (*MLP_NAMES, "intermediate")),
-    # Gemma 2 normalises the MLP's output before adding it, and TransformerLens hooks after that.
-    "hook_mlp_out": (False, ("post_feedforward_layernorm", *MLP_NAMES, "output.dense")),
-}
+POINTS = ("hook_resid_pre", "hook_resid_post", "mlp.hook_in", "hook_mlp_out")
+# Paths in a block of the module that the MLP's input goes to.
+MLP_PATHS = (
+    "mlp",
+    "feed_forward",
+    "ffn",
+    "block_sparse_moe",
+    "intermediate.dense",
+    "fc1",
+)
 
 
 @dataclass(frozen=True)
 class Hook:
     layer: int
-    module: nn.Module
-    takes_input: bool
+    # While its result is entered, the states at the hook pass through the function.
+    editing: Callable[[Edit], AbstractContextManager[object]]
 
 
 def find_blocks(model: nn.Module, layers: int) -> nn.ModuleList:
-    for module in model.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == layers:
-            return module
-    raise InputError(f"{type(model).__name__} has no list of {layers} transformer blocks")
+    for parent in model.modules():
+        lists = [m for m in parent.children() if isinstance(m, nn.ModuleList) and len(m) == layers]
+        if len(lists) == 1:
+            return lists[0]
+        if lists:  # XLM keeps its attentions, norms and MLPs in separate lists
+            break
+    raise InputError(f"{type(model).__name__} has no single list of {layers} transformer blocks")
 
 
 def parse_hook(name: str, layers: int) -> tuple[int, str]:
@@ -43,9 +52,15 @@ def parse_hook(name: str, layers: int) -> tuple[int, str]:
 
 def find_hook(name: str, blocks: nn.ModuleList) -> Hook:
     layer, point = parse_hook(name, len(blocks))
-    takes_input, paths = POINTS[point]
-    modules = dict(blocks[layer].named_modules())
-    for path in paths:
-        if path in modules:
-            return Hook(layer, modules[path], takes_input)
-    raise InputError(f"no hook '{name}': cannot find the MLP in a {type(blocks[layer]).__name__}")
+    block = blocks[layer]
+    if point == "hook_resid_pre":
+        return Hook(layer, partial(editing_input, block))
+    if point == "hook_resid_post":
+        return Hook(layer, partial(editing_output, block))
+    modules = dict(block.named_modules())
+    mlp = next((modules[path] for path in MLP_PATHS if path in modules), None)
+    if mlp is None:
+        raise InputError(f"no hook '{name}': cannot find the MLP in a {type(block).__name__}")
+    if point == "mlp.hook_in":
+        return Hook(layer, partial(editing_input, mlp))
+    return Hook(layer, partial(editing_added_term, block, mlp))

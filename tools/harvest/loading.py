@@ -62,8 +62,20 @@ def load_tokenizer(name: str) -> Any:
     return tokenizer
 
 
-def load_model(name: str, dtype: torch.dtype) -> torch.nn.Module:
-    options: dict[str, Any] = {DTYPE_OPTION: dtype, "output_loading_info": True}
+def attention_options(config: Any) -> dict[str, Any]:
+    """Fused attention is faster, but some releases leave these settings out of it in silence."""
+    needs_eager = (
+        getattr(config, "attn_logit_softcapping", None)
+        or getattr(config, "scale_attn_by_inverse_layer_idx", False)
+        or not getattr(config, "scale_attn_weights", True)
+    )
+    return {"attn_implementation": "eager"} if needs_eager else {}
+
+
+def load_model(name: str, config: Any, dtype: torch.dtype) -> torch.nn.Module:
+    options = {DTYPE_OPTION: dtype, "output_loading_info": True} | attention_options(config)
+    if getattr(config, "chunk_size_feed_forward", 0):  # a hook must see a whole batch at once
+        options["chunk_size_feed_forward"] = 0
     with blaming_input(f"load model {name}"):
         model, report = transformers.AutoModel.from_pretrained(
             name, trust_remote_code=False, **options

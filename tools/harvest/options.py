@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from harvest.checkpoints import resume_position
 from harvest.errors import InputError
 from harvest.position import Position
+from harvest.text import refuse_container
 
 DEFAULT_CONTEXT = 128
 FOLDER_SHARD_ROWS = 65_536
@@ -49,8 +50,28 @@ class Options:
     def start(self) -> Position:
         return self.position or Position()
 
+    @property
+    def inputs(self) -> list[Path]:
+        """The files and folders that the run reads."""
+        named = [Path(name) for name in (self.dataset, self.model) if name]
+        return [path for path in (self.text or self.convert or []) + named if path.exists()]
+
+
+class _StoreOnce(argparse.Action):
+    """argparse's own action lets a later value replace an earlier one in silence."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        if parser.given.setdefault(self.dest, value) != value:
+            raise InputError(f"{option} is given twice, with different values")
+        setattr(namespace, self.dest, value)
+
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.given: dict[str, object] = {}
+        self.register("action", None, _StoreOnce)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(message)
 
@@ -73,15 +94,16 @@ def _parser() -> _Parser:
     )
     group = parser.add_argument_group("input")
     add = group.add_mutually_exclusive_group(required=True).add_argument
-    add("--text", nargs="+", type=Path, metavar="FILE", help="UTF-8 or .jsonl; may be compressed")
+    paths: dict[str, Any] = {"nargs": "+", "type": Path}
+    add("--text", **paths, metavar="FILE", help="UTF-8 text or JSON Lines; may be compressed")
     add("--dataset", metavar="NAME", help="a Hugging Face dataset's name or folder")
-    add("--convert", nargs="+", type=Path, metavar="PATH", help="SAELens caches or .pt files")
+    add("--convert", **paths, metavar="PATH", help="SAELens caches or .pt files")
     add = group.add_argument
     add("--dataset-config", metavar="NAME", help="the dataset's configuration, if it has several")
     add("--split", default="train", help="the dataset's split (default: train)")
-    add("--column", default="text", help="the field of a dataset or .jsonl file (default: text)")
+    add("--column", default="text", help="the field of a dataset or JSON Lines (default: text)")
     add("--key", help="the tensor or column to convert, if there are several")
-    add("--keep-first", action="store_true", help="convert position 0 of each sequence too")
+    add("--keep-first", action="store_true", help="convert position 0 and special tokens too")
 
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="NAME", help="a Hugging Face model's name or folder")
@@ -114,8 +136,6 @@ def _parser() -> _Parser:
     add = parser.add_argument_group("restarting").add_mutually_exclusive_group().add_argument
     add(
         "--resume-from",
-        dest="position",
-        type=resume_position,
         metavar="DIR",
         help="go on where that training run's checkpoint needs the pipe; with none yet, start",
     )
@@ -129,6 +149,10 @@ def _check(options: Options) -> None:
             raise InputError(f"{path} does not exist")
         if options.text and path.is_dir():
             raise InputError(f"{path} is a folder; --text takes files")
+        if options.text and options.start.version:
+            refuse_container(path)
+    if options.dataset is None and (options.dataset_config or options.split != "train"):
+        raise InputError("--dataset-config and --split go with --dataset")
     if options.convert:
         if options.target_hook or options.context or options.batch:
             raise InputError("--convert runs no model: drop --target-hook, --context and --batch")
@@ -150,6 +174,8 @@ def parse_options(arguments: Sequence[str] | None) -> Options:
     values = vars(_parser().parse_args(arguments))
     if values["shard_rows"] is None:
         values["shard_rows"] = PIPE_SHARD_ROWS if values["out"] == "-" else FOLDER_SHARD_ROWS
+    if (run := values.pop("resume_from")) is not None:
+        values["position"] = resume_position(run)
     options = Options(**values)
     _check(options)
     return options

@@ -5,6 +5,12 @@ from dataclasses import asdict, dataclass, fields
 
 from harvest.errors import InputError
 
+# A position with no version is from release 0.1, which chose its rows otherwise: it doubled a
+# text's own BOS, read only .jsonl as JSON, and converted special tokens and padding. A restart
+# from one keeps those rules, since its run has counted rows by them.
+VERSION = 1
+KEYS_OF_VERSION_0 = ("source", "offset", "token", "batch", "checksum", "skip", "first_row")
+
 
 @dataclass(frozen=True)
 class Position:
@@ -17,12 +23,16 @@ class Position:
     offset: int = 0  # byte of a text file, row of a dataset or block of a converted file
     token: int = 0  # tokens of the piece at that offset that went into earlier batches
     batch: int = 0  # contexts in a batch
-    checksum: int = 0  # of the batch's first context, to notice another text or tokenizer
+    checksum: int = 0  # of the batch's start, to notice another input or tokenizer
     skip: int = 0  # rows of the batch that went into earlier files
     first_row: int = 0  # rows in all earlier files
+    previous_row: int = 0  # checksum of the last of those, to notice another run's shards
+    version: int = VERSION
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        values = asdict(self)
+        # The trainer compares this with the position that it stored.
+        return json.dumps(values if self.version else {k: values[k] for k in KEYS_OF_VERSION_0})
 
     @staticmethod
     def from_json(text: str) -> "Position":
@@ -31,9 +41,12 @@ class Position:
         except ValueError as error:
             raise InputError(f"--position is not JSON: {error}") from error
         names = [field.name for field in fields(Position)]
-        if not isinstance(values, dict) or set(values) != set(names):
+        if not isinstance(values, dict) or set(values) not in (set(names), set(KEYS_OF_VERSION_0)):
             raise InputError(f"--position must be an object with the keys {', '.join(names)}")
         for name, value in values.items():
             if type(value) is not int or value < 0:
                 raise InputError(f"--position: {name} must be a whole number, not {value!r}")
-        return Position(**values)
+        position = Position(**{"version": 0} | values)
+        if position.version > VERSION:
+            raise InputError("--position was recorded by a later release of this tool")
+        return position

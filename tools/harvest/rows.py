@@ -1,8 +1,10 @@
 """Rows as batches give them, and their regrouping into files of a fixed length."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from harvest.position import Position
@@ -31,17 +33,24 @@ class Shard:
         return sum(len(part["tokens"]) for part in self.parts)
 
 
+def checksum_of(*tensors: Tensor) -> int:
+    return zlib.crc32(b"".join(t.flatten().view(torch.uint8).numpy().tobytes() for t in tensors))
+
+
 def regroup(
     batches: Iterator[Rows], shard_rows: int, start: Position, total_rows: int | None
 ) -> Iterator[Shard]:
     """Cut the rows from `start` up to `total_rows` into shards. Only the last can be short."""
-    row, taken = start.first_row, start.skip
+    row, taken, previous_row = start.first_row, start.skip, start.previous_row
     shard = None
     for batch in batches:
         batch.wait()
         while taken < len(batch):
             if shard is None:
-                shard = Shard([], replace(batch.position, skip=taken, first_row=row))
+                position = replace(
+                    batch.position, skip=taken, first_row=row, previous_row=previous_row
+                )
+                shard = Shard([], position)
             end_row = shard.position.first_row + shard_rows
             if total_rows is not None:
                 end_row = min(end_row, total_rows)
@@ -52,6 +61,7 @@ def regroup(
             taken += count
             row += count
             if row == end_row:
+                previous_row = checksum_of(batch.tensors["activation"][taken - 1])
                 yield shard
                 shard = None
             if row == total_rows:

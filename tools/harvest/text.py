@@ -7,7 +7,7 @@ import lzma
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader, FileIO
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,17 @@ from harvest.errors import InputError, blaming_input
 from harvest.position import Position
 
 PIECE_BYTES = 16_384
-DECOMPRESSORS: dict[str, Callable[[Path], BufferedIOBase]] = {
+DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.GzipFile,
     ".bz2": bz2.BZ2File,
     ".xz": lzma.LZMAFile,
 }
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines", ".json")
+# For JSON whose name does not say so, such as a pipe's: an object's first key.
+JSON_START = re.compile(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"[^"\n]*"\s*:')
+JSON_DOCUMENT_START = re.compile(rb"\s*(\[|\{\s*$)")  # an array, or an indented object
+CONTAINER_SUFFIXES = (".csv", ".tsv", ".parquet", ".arrow", ".tar")
+USE_DATASET = "put it in a folder, and give that to --dataset"
 # Best first. Tokenizers split before the space between two words anyway, so that cut is unseen.
 CUTS = [
     re.compile(rb".*\S(?= \S)", re.DOTALL),
@@ -65,6 +71,10 @@ def _text_of(record: object, column: str, where: str) -> str:
     text = record[column]
     if not isinstance(text, str):
         raise InputError(f"{where}: '{column}' holds {type(text).__name__}, not text")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:  # JSON can escape half of a surrogate pair
+        raise InputError(f"{where}: '{column}' holds a broken character") from error
     return text
 
 
@@ -74,26 +84,40 @@ def _jsonl_pieces(
     for line in file:
         if line.strip():
             where = f"the line at byte {offset} of {path}"
+            if offset == 0 and JSON_DOCUMENT_START.match(line):
+                raise InputError(f"{path} is JSON, not JSON Lines: {USE_DATASET}")
             with blaming_input(f"parse {where}"):
                 record = json.loads(line)
             yield Piece(source, offset, _text_of(record, column, where), starts_document=True)
         offset += len(line)
 
 
+def _inner_suffix(path: Path) -> str:
+    return (Path(path.stem) if path.suffix.lower() in DECOMPRESSORS else path).suffix.lower()
+
+
+def refuse_container(path: Path) -> None:
+    if _inner_suffix(path) in CONTAINER_SUFFIXES:
+        raise InputError(f"{path} is not prose or JSON Lines: {USE_DATASET}")
+
+
+def _is_json(file: BufferedReader, path: Path, version: int) -> bool:
+    if not version:
+        return _inner_suffix(path) == ".jsonl"
+    return _inner_suffix(path) in JSON_LINES_SUFFIXES or bool(JSON_START.match(file.peek()))
+
+
 def file_pieces(paths: Sequence[Path], column: str, start: Position) -> Iterator[Piece]:
-    """A plain file is one document, and a .jsonl file has one a line."""
+    """A plain file is one document, and JSON Lines have one a line."""
     for source in range(start.source, len(paths)):
         path = paths[source]
         offset = start.offset if source == start.source else 0
-        decompress = DECOMPRESSORS.get(path.suffix)
-        inner_name = path.stem if decompress else path.name
-        with (
-            blaming_input(f"read {path}"),
-            decompress(path) if decompress else path.open("rb") as file,
-        ):
+        open_bytes = DECOMPRESSORS.get(path.suffix.lower(), FileIO)
+        with blaming_input(f"read {path}"), BufferedReader(open_bytes(path)) as file:
+            is_json = _is_json(file, path, start.version)
             if offset:
                 file.seek(offset)
-            if inner_name.endswith(".jsonl"):
+            if is_json:
                 yield from _jsonl_pieces(file, path, source, offset, column)
             else:
                 yield from _plain_pieces(file, path, source, offset)
@@ -104,7 +128,10 @@ def _open_dataset(name: str, config: str | None, split: str) -> Any:
 
     datasets.disable_progress_bars()
     if Path(name, "state.json").is_file():
-        return datasets.load_from_disk(name).to_iterable_dataset()
+        saved = datasets.load_from_disk(name)
+        if split not in ("train", saved.split):
+            raise InputError(f"{name} has no split '{split}': it was saved as a single table")
+        return saved.to_iterable_dataset()
     if Path(name, "dataset_dict.json").is_file():
         splits = datasets.load_from_disk(name)
         if split not in splits:
