@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from harvest.ahead import run_ahead
@@ -47,7 +48,7 @@ def _produce(options: Options, output: Folder | Pipe) -> None:
     # PyTorch takes seconds to import, which --help and a mistyped option shouldn't wait for.
     import torch
 
-    from harvest.continuation import check_follows
+    from harvest.continuation import check_restart_follows
     from harvest.rows import regroup
     from harvest.serialise import serialise
 
@@ -63,12 +64,14 @@ def _produce(options: Options, output: Folder | Pipe) -> None:
                 from harvest.extract import extract
 
                 source = extract(options, threads)
-            if isinstance(output, Folder) and (kept := output.last_kept_shard()):
-                check_follows(kept, options.start, source.sae_lens)
+            if options.position is not None:
+                kept_shard = output.last_kept_shard() if isinstance(output, Folder) else None
+                check_restart_follows(options.position, source, kept_shard)
+            start = replace(options.start, origin=source.origin)
             progress = Progress(options)
             batches = threads.enter_context(closing(run_ahead(source.batches, BATCHES_RUN_AHEAD)))
-            for shard in regroup(batches, options.shard_rows, options.start, options.tokens):
-                if shard.position.first_row == options.start.first_row and not options.quiet:
+            for shard in regroup(batches, options.shard_rows, start, options.tokens):
+                if shard.position.first_row == start.first_row and not options.quiet:
                     _say(source.description)
                 output.write(serialise(shard, source, shard.position.first_row == opening_row))
                 progress.add(len(shard))
@@ -102,10 +105,13 @@ def _run(options: Options) -> None:
         with _exiting_on_interrupt():
             _produce(options, Pipe(options.inputs))
         return
-    folder = Folder(Path(options.out), options.start.first_row // options.shard_rows)
-    with _exiting_on_interrupt(folder.close), closing(folder):
-        folder.open(options.inputs, options.overwrite)
-        _produce(options, folder)
+    first_index = options.start.first_row // options.shard_rows
+    folder = Folder(Path(options.out), first_index, options.inputs, options.overwrite)
+    with _exiting_on_interrupt(folder.discard_partial_shard):
+        try:
+            _produce(options, folder)
+        finally:
+            folder.discard_partial_shard()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -78,7 +78,8 @@ def _contexts(
     Only the last context can be short.
     """
     used = start.token
-    # The text may bring its own, as chat text does. A boundary gets only one.
+    # A boundary gets one of these, even where the text brings its own, as chat text does. A run
+    # that release 0.1 began keeps both, since its contexts would shift otherwise.
     boundaries = {special.opening, special.separator} if start.version else set()
     closing = [] if special.closing is None else [special.closing]
     text_end = size - len(closing)
@@ -124,8 +125,7 @@ def pack(
             source, offset, token = group[0][1]
             checksum = zlib.crc32(tokens[0].astype("<i4").tobytes())
             kept = np.flatnonzero(~np.isin(tokens, special.excluded))
-            position = Position(source, offset, token, batch_size, checksum, version=start.version)
-            yield Batch(tokens, kept, position)
+            yield Batch(tokens, kept, Position(source, offset, token, batch_size, checksum))
 
 
 def check_restart(batches: Iterator[Batch], start: Position) -> Iterator[Batch]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import torch
@@ -15,6 +15,7 @@ from harvest.position import Position
 from harvest.rows import Rows, checksum_of
 from harvest.saved import Block, read_blocks
 from harvest.source import SAE_LENS_VERSION, Source
+from harvest.unversioned import refuse_restart
 
 UNKNOWN_TOKEN = -1
 
@@ -52,13 +53,17 @@ def _openings(block: Block) -> Tensor:
     return block.unmasked & (block.unmasked.cumsum(1) == 1)
 
 
+def _all_blocks(options: Options) -> Iterator[Block]:
+    for path in options.convert or []:
+        yield from read_blocks(path, options.key, options.hook)
+
+
 def _survey(options: Options) -> Survey:
     survey = Survey()
-    for path in options.convert or []:
-        for block in read_blocks(path, options.key, options.hook):
-            if block.states.shape[1:-1] == (1,) and not options.keep_first:
-                raise InputError("the sequences have only position 0; --keep-first converts it")
-            survey.add(block)
+    for block in _all_blocks(options):
+        if block.states.shape[1:-1] == (1,) and not options.keep_first:
+            raise InputError("the sequences have only position 0; --keep-first converts it")
+        survey.add(block)
     if not survey.width:
         raise InputError("--convert found no rows")
     # A module's path, such as transformer.h.8, may be given TransformerLens's name.
@@ -69,7 +74,7 @@ def _survey(options: Options) -> Survey:
 
 def _special_tokens(options: Options, survey: Survey) -> list[int]:
     """The tokenizer's, or without one, the token that opens every sequence."""
-    if options.keep_first or not survey.has_tokens or not options.start.version:
+    if options.keep_first or not survey.has_tokens:
         return []
     if options.model is not None:
         from harvest.contexts import SpecialTokens
@@ -88,22 +93,30 @@ def _special_tokens(options: Options, survey: Survey) -> list[int]:
     return [token] if sequences > 1 else []
 
 
-def _rows(block: Block, position: Position, keep_first: bool, special: list[int]) -> Rows:
-    if not position.version:
-        block = replace(block, unmasked=torch.ones_like(block.unmasked))
-    tokens = (
-        torch.full(block.unmasked.shape, UNKNOWN_TOKEN) if block.tokens is None else block.tokens
-    )
-    tokens = tokens.to(torch.int32)
-    kept = block.unmasked & ~torch.isin(tokens, torch.tensor(special, dtype=torch.int32))
+def _kept(block: Block, keep_first: bool, special: list[int]) -> Tensor:
+    kept = block.unmasked
+    if block.tokens is not None:
+        kept = kept & ~torch.isin(block.tokens, torch.tensor(special, dtype=torch.int32))
     if block.states.ndim == 3 and not keep_first:
-        kept &= ~_openings(block)
-    rows, tokens = block.states[kept].to(torch.bfloat16).contiguous(), tokens[kept]
+        kept = kept & ~_openings(block)
+    return kept
+
+
+def _check_unversioned_restart(options: Options, special: list[int]) -> None:
+    for block in _all_blocks(options):
+        kept_then = torch.ones_like(block.unmasked)
+        if block.states.ndim == 3:
+            kept_then[:, 0] = options.keep_first
+        if not torch.equal(_kept(block, options.keep_first, special), kept_then):
+            refuse_restart(f"converted the special tokens or padding of {block.path}")
+
+
+def _rows(block: Block, kept: Tensor) -> dict[str, Tensor]:
+    rows = block.states[kept].to(torch.bfloat16).contiguous()
     if not rows.isfinite().all():
         raise InputError(f"{block.path} holds infinities, NaNs or values too large for bf16")
-    if position.version:
-        position = replace(position, checksum=checksum_of(rows[:1], tokens))
-    return Rows({"activation": rows, "tokens": tokens}, position)
+    tokens = torch.full([len(rows)], UNKNOWN_TOKEN) if block.tokens is None else block.tokens[kept]
+    return {"activation": rows, "tokens": tokens.to(torch.int32)}
 
 
 def _batches(options: Options, special: list[int]) -> Iterator[Rows]:
@@ -111,13 +124,16 @@ def _batches(options: Options, special: list[int]) -> Iterator[Rows]:
     for source, path in islice(enumerate(options.convert or []), start.source, None):
         blocks = enumerate(read_blocks(path, options.key, options.hook))
         for offset, block in islice(blocks, start.offset if source == start.source else 0, None):
-            position = Position(source, offset, version=start.version)
-            yield _rows(block, position, options.keep_first, special)
+            rows = _rows(block, _kept(block, options.keep_first, special))
+            checksum = checksum_of(rows["activation"][:1], rows["tokens"]) if start.version else 0
+            yield Rows(rows, Position(source, offset, checksum=checksum))
 
 
 def convert(options: Options) -> Source:
     survey = _survey(options)
     special = _special_tokens(options, survey)
+    if not options.start.version:
+        _check_unversioned_restart(options, special)
     batches = _batches(options, special)
     if options.position is not None:
         first = next(batches, None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
-from harvest import loading
+from harvest import loading, unversioned
 from harvest.ahead import run_ahead
 from harvest.contexts import SpecialTokens, check_restart, pack, tokenise
 from harvest.errors import InputError
@@ -12,7 +12,7 @@ from harvest.forward import HookedModel
 from harvest.hooks import parse_hook
 from harvest.options import DEFAULT_CONTEXT, Options
 from harvest.source import SAE_LENS_VERSION, Source
-from harvest.text import Piece, dataset_pieces, file_pieces
+from harvest.text import Piece, check_files, dataset_pieces, file_pieces
 from harvest.vocabulary import vocabulary_of
 
 # Tokens times the model's width: 32,768 tokens of GPT-2 on a GPU, and 2,048 on a CPU.
@@ -52,8 +52,13 @@ def extract(options: Options, threads: ExitStack) -> Source:
     context = options.context or DEFAULT_CONTEXT
     device = loading.choose_device(options.device)
 
-    # Check all that the configuration can tell before the weights are downloaded.
+    # Check all that the files and the configuration can tell before the weights are downloaded.
+    check_files(options.text or [], options.column)
     config = loading.load_config(options.model)
+    if not options.start.version:
+        unversioned.check_text(options.text or [])
+        if loading.attention_options(config):
+            unversioned.refuse_restart("could leave out this model's attention settings")
     for name in hook_names.values():
         parse_hook(name, config.num_hidden_layers)
     tokenizer = loading.load_tokenizer(options.model)
@@ -75,6 +80,8 @@ def extract(options: Options, threads: ExitStack) -> Source:
 
     dtype = loading.choose_dtype(options.precision, config, device)
     model = loading.load_model(options.model, config, dtype)
+    if not options.start.version:
+        unversioned.check_hooks(model, config.num_hidden_layers, hook_names.values())
     hooked = HookedModel(model, config.num_hidden_layers, hook_names, device)
     precision = str(dtype).removeprefix("torch.")
     return Source(
@@ -82,4 +89,5 @@ def extract(options: Options, threads: ExitStack) -> Source:
         _sae_lens_metadata(options, context, special),
         f"{options.model} on {device} in {precision}, {batch_size} contexts of {context} a batch",
         vocabulary,
+        hooked.checksum,
     )

@@ -1,5 +1,6 @@
 """Running a model as far as its hooks, and bringing the rows to the host."""
 
+import zlib
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -10,7 +11,9 @@ from torch import Tensor, nn
 from harvest.contexts import Batch
 from harvest.errors import InputError
 from harvest.hooks import find_blocks, find_hook
-from harvest.rows import Rows
+from harvest.rows import Rows, checksum_of
+
+SIGNS_OF_EACH_WEIGHT = 4_096
 
 
 class _AllCaptured(Exception):  # noqa: N818
@@ -27,6 +30,9 @@ class HookedModel:
         hooks = {tensor: find_hook(name, blocks) for tensor, name in hook_names.items()}
         # Later blocks never run, so they need no room on the GPU.
         del blocks[max(hook.layer for hook in hooks.values()) + 1 :]
+        # Signs tell a model from its fine-tunes, and do not depend on its name or precision.
+        signs = [w.flatten()[:SIGNS_OF_EACH_WEIGHT].signbit() for w in blocks.parameters()]
+        self.checksum = zlib.crc32(" ".join(hook_names.values()).encode(), checksum_of(*signs))
         self._hooks = hooks
         self._hook_names = hook_names
         self._model = model.to(device)

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 from harvest.checkpoints import resume_position
 from harvest.errors import InputError
 from harvest.position import Position
-from harvest.text import refuse_container
 
 DEFAULT_CONTEXT = 128
 FOLDER_SHARD_ROWS = 65_536
@@ -94,10 +93,15 @@ def _parser() -> _Parser:
     )
     group = parser.add_argument_group("input")
     add = group.add_mutually_exclusive_group(required=True).add_argument
-    paths: dict[str, Any] = {"nargs": "+", "type": Path}
-    add("--text", **paths, metavar="FILE", help="UTF-8 text or JSON Lines; may be compressed")
+    add(
+        "--text",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="prose or JSON Lines, compressed or not",
+    )
     add("--dataset", metavar="NAME", help="a Hugging Face dataset's name or folder")
-    add("--convert", **paths, metavar="PATH", help="SAELens caches or .pt files")
+    add("--convert", nargs="+", type=Path, metavar="PATH", help="SAELens caches or .pt files")
     add = group.add_argument
     add("--dataset-config", metavar="NAME", help="the dataset's configuration, if it has several")
     add("--split", default="train", help="the dataset's split (default: train)")
@@ -149,8 +153,6 @@ def _check(options: Options) -> None:
             raise InputError(f"{path} does not exist")
         if options.text and path.is_dir():
             raise InputError(f"{path} is a folder; --text takes files")
-        if options.text and options.start.version:
-            refuse_container(path)
     if options.dataset is None and (options.dataset_config or options.split != "train"):
         raise InputError("--dataset-config and --split go with --dataset")
     if options.convert:

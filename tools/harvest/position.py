@@ -5,9 +5,7 @@ from dataclasses import asdict, dataclass, fields
 
 from harvest.errors import InputError
 
-# A position with no version is from release 0.1, which chose its rows otherwise: it doubled a
-# text's own BOS, read only .jsonl as JSON, and converted special tokens and padding. A restart
-# from one keeps those rules, since its run has counted rows by them.
+# Rises when the rules for making rows change. Release 0.1 wrote none, which counts as 0.
 VERSION = 1
 KEYS_OF_VERSION_0 = ("source", "offset", "token", "batch", "checksum", "skip", "first_row")
 
@@ -27,6 +25,7 @@ class Position:
     skip: int = 0  # rows of the batch that went into earlier files
     first_row: int = 0  # rows in all earlier files
     previous_row: int = 0  # checksum of the last of those, to notice another run's shards
+    origin: int = 0  # checksum of the model and hooks
     version: int = VERSION
 
     def to_json(self) -> str:

@@ -48,7 +48,12 @@ def regroup(
         while taken < len(batch):
             if shard is None:
                 position = replace(
-                    batch.position, skip=taken, first_row=row, previous_row=previous_row
+                    batch.position,
+                    skip=taken,
+                    first_row=row,
+                    previous_row=previous_row,
+                    origin=start.origin,
+                    version=start.version,
                 )
                 shard = Shard([], position)
             end_row = shard.position.first_row + shard_rows

@@ -104,6 +104,13 @@ def _arrow_blocks(folder: Path, wanted: str | None, hook: str | None) -> Iterato
                 yield _block(folder, states, labels, hook_name=key)
 
 
+def _holds_numbers(value: object) -> bool:
+    """Ids and masks may be lists, and `tokens` may be the tokens' text."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, Tensor | int | float)
+
+
 def _pt_blocks(path: Path, wanted: str | None, hook: str | None) -> Iterator[Block]:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole torch.save file of PyTorch 1.6 or later")
@@ -113,7 +120,7 @@ def _pt_blocks(path: Path, wanted: str | None, hook: str | None) -> Iterator[Blo
         raise InputError(f"{path} is not a torch.save file of plain tensors") from error
     labels, hook_name = {}, None
     if isinstance(saved, dict):
-        labels = {name: torch.as_tensor(saved[name]) for name in LABELS if name in saved}
+        labels = {n: torch.as_tensor(saved[n]) for n in LABELS if _holds_numbers(saved.get(n))}
         tensors = {name: value for name, value in saved.items() if isinstance(value, Tensor)}
         key = _choose_key(tensors, wanted, hook, path)
         saved, hook_name = tensors[key], _hook_named(key)

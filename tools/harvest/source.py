@@ -17,3 +17,4 @@ class Source:
     sae_lens: dict[str, Any]  # the "metadata" of cfg.json in an SAE trained on these rows
     description: str
     vocabulary: list[Entry] | None = None
+    origin: int = 0  # checksum of the model and hooks, where the tool runs them

@@ -23,7 +23,9 @@ DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines", ".json")
 # For JSON whose name does not say so, such as a pipe's: an object's first key.
 JSON_START = re.compile(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"[^"\n]*"\s*:')
-JSON_DOCUMENT_START = re.compile(rb"\s*(\[|\{\s*$)")  # an array, or an indented object
+JSON_DOCUMENT_START = re.compile(
+    rb"(\xef\xbb\xbf)?\s*(\[|\{\s*$)"
+)  # an array, or an indented object
 CONTAINER_SUFFIXES = (".csv", ".tsv", ".parquet", ".arrow", ".tar")
 USE_DATASET = "put it in a folder, and give that to --dataset"
 # Best first. Tokenizers split before the space between two words anyway, so that cut is unseen.
@@ -96,15 +98,17 @@ def _inner_suffix(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in DECOMPRESSORS else path).suffix.lower()
 
 
-def refuse_container(path: Path) -> None:
-    if _inner_suffix(path) in CONTAINER_SUFFIXES:
-        raise InputError(f"{path} is not prose or JSON Lines: {USE_DATASET}")
+def _open(path: Path) -> BufferedReader:
+    return BufferedReader(DECOMPRESSORS.get(path.suffix.lower(), FileIO)(path))
 
 
-def _is_json(file: BufferedReader, path: Path, version: int) -> bool:
-    if not version:
-        return _inner_suffix(path) == ".jsonl"
+def _is_json(file: BufferedReader, path: Path) -> bool:
     return _inner_suffix(path) in JSON_LINES_SUFFIXES or bool(JSON_START.match(file.peek()))
+
+
+def holds_json(path: Path) -> bool:
+    with _open(path) as file:
+        return _is_json(file, path)
 
 
 def file_pieces(paths: Sequence[Path], column: str, start: Position) -> Iterator[Piece]:
@@ -112,15 +116,22 @@ def file_pieces(paths: Sequence[Path], column: str, start: Position) -> Iterator
     for source in range(start.source, len(paths)):
         path = paths[source]
         offset = start.offset if source == start.source else 0
-        open_bytes = DECOMPRESSORS.get(path.suffix.lower(), FileIO)
-        with blaming_input(f"read {path}"), BufferedReader(open_bytes(path)) as file:
-            is_json = _is_json(file, path, start.version)
+        if _inner_suffix(path) in CONTAINER_SUFFIXES:
+            raise InputError(f"{path} is not prose or JSON Lines: {USE_DATASET}")
+        with blaming_input(f"read {path}"), _open(path) as file:
+            is_json = _is_json(file, path)
             if offset:
                 file.seek(offset)
             if is_json:
                 yield from _jsonl_pieces(file, path, source, offset, column)
             else:
                 yield from _plain_pieces(file, path, source, offset)
+
+
+def check_files(paths: Sequence[Path], column: str) -> None:
+    """Read the start of each file, so that one of the wrong kind stops the run before it writes."""
+    for path in filter(Path.is_file, paths):  # a pipe can be read only once
+        next(file_pieces([path], column, Position()), None)
 
 
 def _open_dataset(name: str, config: str | None, split: str) -> Any:

@@ -1,0 +1,56 @@
+"""Restarting from a position of release 0.1, which has no version.
+
+That release got some inputs and models wrong. Right rows must not follow its wrong ones.
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+from torch import Tensor, nn
+
+from harvest.edits import Edit, editing_output
+from harvest.errors import InputError
+from harvest.hooks import find_blocks, find_hook
+from harvest.text import holds_json
+
+# Release 0.1 took the output of the first of these that a block has for hook_mlp_out.
+OLD_MLP_OUT_PATHS = ("post_feedforward_layernorm", "mlp", "feed_forward", "ffn", "output.dense")
+
+
+def refuse_restart(fault: str) -> NoReturn:
+    raise InputError(f"the position is from release 0.1, which {fault}: start again from row 0")
+
+
+def check_text(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if ".jsonl" not in path.suffixes[-2:] and path.is_file() and holds_json(path):
+            refuse_restart(f"read the JSON in {path} as prose")
+
+
+def check_hooks(model: nn.Module, layers: int, names: Iterable[str]) -> None:
+    blocks = find_blocks(model, layers)
+    for name in names:
+        if name.endswith("hook_mlp_out") and not _had_mlp_out_right(model, blocks, name):
+            refuse_restart(f"took other rows for {name} of this model")
+
+
+def _had_mlp_out_right(model: nn.Module, blocks: nn.ModuleList, name: str) -> bool:
+    rows: dict[str, Tensor] = {}
+
+    def keep_as(key: str) -> Edit:
+        def keep(states: Tensor) -> Tensor:
+            rows[key] = states.flatten().clone()
+            return states
+
+        return keep
+
+    hook = find_hook(name, blocks)
+    modules = dict(blocks[hook.layer].named_modules())
+    old = next((modules[path] for path in OLD_MLP_OUT_PATHS if path in modules), None)
+    if old is None:
+        return False
+    with torch.no_grad(), hook.editing(keep_as("new")), editing_output(old, keep_as("old")):
+        model(input_ids=torch.arange(4).unsqueeze(0))
+    return len(rows) == 2 and torch.equal(rows["old"], rows["new"])
