@@ -7,6 +7,7 @@ import tokenizers
 import torch
 import transformers
 
+from command_line import command_line
 from harvest.cli import main
 from shard_files import read_folder
 
@@ -78,16 +79,6 @@ def models(save_model, tmp_path_factory):
 def gpt2_options(models):
     hook = "blocks.1.hook_resid_post"
     return ["--model", models / "gpt2", "--hook", hook, "--context", 16, "--device", "cpu"]
-
-
-def command_line(*options):
-    """The tool refuses an option that is given twice. In a test, the later replaces the earlier."""
-    values = {}
-    for word in map(str, options):
-        if word.startswith("--"):
-            latest = values[word] = []
-        latest.append(word)
-    return [word for words in values.values() for word in words]
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
+from harvest.cli import main
+
 
 @pytest.mark.parametrize(
     ("options", "cause"),
@@ -24,6 +26,7 @@ from safetensors.torch import load_file, save_file
         (["--position", "{"], "not JSON"),
         (["--position", "{}"], "first_row"),
         (["--key", "acts"], "--convert"),
+        (["--split", "test"], "go with --dataset"),
         (["--convert", __file__], "not allowed with"),
         (["--out", __file__], "not a folder"),
     ],
@@ -41,11 +44,22 @@ def test_options(refusal, gpt2_options, text_file, options, cause):
         ("broken.jsonl", b'{"text": "a"}\n{"te', "line at byte 14"),
         ("other.jsonl", b'{"body": "a"}', "--column can be body"),
         ("numbers.jsonl", b'{"text": [1, 2]}', "holds list"),
+        ("array.json", b'[{"text": "a"}]', "give that to --dataset"),
+        ("indented.json", b'{\n "text": "a"\n}', "give that to --dataset"),
+        ("table.csv", b"id,text\n1,a", "give that to --dataset"),
     ],
 )
 def test_text(refusal, gpt2_options, tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     assert cause in refusal(*gpt2_options, "--text", tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "option", ["--hook", "--target-hook", "--model", "--text", "--tokens", "--out", "--resume-from"]
+)
+def test_an_option_given_twice(capsys, option):
+    assert main([option, "1", option, "2"]) == 2
+    assert f"{option} is given twice" in capsys.readouterr().err
 
 
 def test_incomplete_model_folders(refusal, gpt2_options, models, text_file, tmp_path):

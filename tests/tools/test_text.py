@@ -69,3 +69,26 @@ def test_a_position_in_other_text_is_refused(produce, refusal, gpt2_options, inp
     assert "another text" in refusal(
         *options, *inputs["jsonl"], "--context", 17, "--position", position
     )
+
+
+@pytest.mark.parametrize(
+    ("family", "marked"), [("gpt2", "<s>{}"), ("gpt2", "{}<s>"), ("bert", "<s>{}<sep>")]
+)
+def test_a_texts_own_bos_is_not_doubled(produce, gpt2_options, models, tmp_path, family, marked):
+    # Some documents start a context, and others start inside one.
+    documents = ["the whale" + " sea" * count for count in range(20)]
+    results = []
+    for name, form in (("bare.jsonl", "{}"), ("marked.jsonl", marked)):
+        lines = [json.dumps({"text": form.format(document)}) for document in documents]
+        (tmp_path / name).write_text("\n".join(lines))
+        options = [*gpt2_options, "--model", models / family, "--text", tmp_path / name]
+        results.append(produce(*options, "--tokens", 195, "--batch", 1))
+    assert results[0].equals(results[1])
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.ndjson", "a.JSONL", "a.json.gz", "a.txt", "part-0"])
+def test_json_lines_are_read_under_any_name(tmp_path, name):
+    lines = b'{"id": 1, "text": "the whale"}\r\n\r\n{"id": 2, "text": "the sea"}\r\n'
+    (tmp_path / name).write_bytes(gzip.compress(lines) if name.endswith(".gz") else lines)
+    pieces = file_pieces([tmp_path / name], "text", Position())
+    assert [piece.text for piece in pieces] == ["the whale", "the sea"]
