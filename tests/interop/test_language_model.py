@@ -2,9 +2,12 @@
 
 import itertools
 import json
+import re
+from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from datasets import Dataset
 from sae_lens import SAE, ActivationsStore
 from sae_lens.analysis.compat import default_model_class_name
@@ -17,21 +20,49 @@ import ours
 import splice
 from harvest.cli import main as write_activations
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+MANUAL = Path(__file__).parents[2] / "docs" / "models.md"
+MODEL = "distilbert/distilgpt2"
 CONTEXTS, CONTEXT = 8, 32
 SUBJECTS = ("The old captain", "A tired doctor", "Nobody in the village", "My sister")
 DEEDS = ("sold the red boat", "wrote three letters", "crossed the river")
 TIMES = ("before dawn.", "in the winter of 1902.", "while it rained.")
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_saelens_evaluates_our_folder_as_it_stands(tmp_path):
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A text, its rows, and an SAE that was trained on them."""
+    tmp_path = tmp_path_factory.mktemp("run")
     text, acts, folder = tmp_path / "text.txt", tmp_path / "acts", tmp_path / "sae"
     text.write_text(" ".join(map(" ".join, itertools.product(SUBJECTS, DEEDS, TIMES))))
-    options = ["--model", "distilbert/distilgpt2", "--hook", "blocks.1.hook_resid_post"]
+    options = ["--model", MODEL, "--hook", "blocks.1.hook_resid_post"]
     options += ["--text", text, "--context", CONTEXT, "--tokens", CONTEXTS * (CONTEXT - 1)]
     assert write_activations([*map(str, options), "--device", "cpu", "--out", str(acts)]) == 0
     options = ["--latents", 256, "--k", 8, "--batch", 64, "--steps", 200, "--holdout", 0]
     ours.train_sae("train", "--data", acts, "--out", folder, *options)
+    return text, acts, folder
+
+
+def test_the_manuals_recipe_gives_the_loss_with_bos_left_alone(run, monkeypatch, capsys):
+    text, _, folder = run
+    (recipe,) = re.findall(r"```python\n([^`]*run_with_saes[^`]*)```", MANUAL.read_text())
+    monkeypatch.chdir(folder.parent)
+    exec(recipe, {})
+    printed = float(capsys.readouterr().out.split()[-1])
+
+    sae = SAE.load_from_disk(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokens = torch.tensor([tokenizer.encode(tokenizer.bos_token + text.read_text())[:CONTEXT]])
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
+    model.transformer.h[1].register_forward_hook(
+        lambda _module, _args, rows: torch.cat([rows[:, :1], sae(rows[:, 1:])], dim=1)
+    )
+    assert printed == pytest.approx(model(tokens, labels=tokens).loss.item(), rel=1e-4)
+
+
+def test_saelens_evaluates_our_folder_as_it_stands(run):
+    text, acts, folder = run
     figures = json.loads(ours.train_sae("eval", "--sae", folder, "--data", acts, "--json"))
 
     # The folder alone tells SAELens which model to run, and how. It gets the same tokens.
