@@ -76,6 +76,12 @@ def models(save_model, tmp_path_factory):
 
 
 @pytest.fixture
+def fused_gemma2(monkeypatch):
+    """As in transformers 4.57, whose default attention for Gemma 2 drops the soft cap."""
+    monkeypatch.setattr(transformers.Gemma2PreTrainedModel, "_supports_sdpa", True)
+
+
+@pytest.fixture
 def gpt2_options(models):
     hook = "blocks.1.hook_resid_post"
     return ["--model", models / "gpt2", "--hook", hook, "--context", 16, "--device", "cpu"]

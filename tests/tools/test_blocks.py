@@ -61,6 +61,7 @@ def test_mlp_out_is_the_stream_after_the_block_less_that_before_its_mlp(
     assert_bf16_of(rows, (after - before[0].view_as(after))[:, 1:].flatten(0, 1))
 
 
+@pytest.mark.usefixtures("fused_gemma2")
 def test_attention_keeps_its_soft_cap(rows_of, save_model, tmp_path):
     scale_weights(save_model(tmp_path, "gemma2", **LLAMA_LIKE), 100, "q_proj", "k_proj")
     rows, contexts = rows_of(tmp_path, "blocks.1.hook_resid_post")

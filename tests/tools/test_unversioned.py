@@ -37,13 +37,14 @@ def test_text_with_its_own_bos_keeps_the_packing_that_it_began_with(produce, opt
     assert json.loads(rest.positions[1])["skip"] == 50 - 14 - 15
 
 
+@pytest.mark.usefixtures("fused_gemma2")
 def test_a_run_whose_rows_were_wrong_is_refused(
     produce, refusal, options, models, save_model, text_file, tmp_path
 ):
     restart = [*options, "--position", as_released(produce(*options).positions[1])]
     bloom = ["--model", save_model(tmp_path / "bloom", "bloom"), "--hook", "blocks.1.hook_mlp_out"]
     assert "0.1, which took other rows" in refusal(*restart, *bloom)
-    assert "attention settings" in refusal(*restart, "--model", models / "gemma2")
+    assert "fused this model's attention" in refusal(*restart, "--model", models / "gemma2")
     (tmp_path / "later.json").write_text('{"text": "the sea"}')
     assert "as prose" in refusal(*restart, "--text", text_file, tmp_path / "later.json")
 

@@ -11,11 +11,10 @@ from torch import Tensor
 
 from harvest.errors import InputError
 from harvest.options import Options
-from harvest.position import Position
+from harvest.position import Position, refuse_restart
 from harvest.rows import Rows, checksum_of
 from harvest.saved import Block, read_blocks
 from harvest.source import SAE_LENS_VERSION, Source
-from harvest.unversioned import refuse_restart
 
 UNKNOWN_TOKEN = -1
 

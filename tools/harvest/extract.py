@@ -57,8 +57,6 @@ def extract(options: Options, threads: ExitStack) -> Source:
     config = loading.load_config(options.model)
     if not options.start.version:
         unversioned.check_text(options.text or [])
-        if loading.attention_options(config):
-            unversioned.refuse_restart("could leave out this model's attention settings")
     for name in hook_names.values():
         parse_hook(name, config.num_hidden_layers)
     tokenizer = loading.load_tokenizer(options.model)
@@ -81,7 +79,7 @@ def extract(options: Options, threads: ExitStack) -> Source:
     dtype = loading.choose_dtype(options.precision, config, device)
     model = loading.load_model(options.model, config, dtype)
     if not options.start.version:
-        unversioned.check_hooks(model, config.num_hidden_layers, hook_names.values())
+        unversioned.check_model(model, config, hook_names.values())
     hooked = HookedModel(model, config.num_hidden_layers, hook_names, device)
     precision = str(dtype).removeprefix("torch.")
     return Source(

@@ -2,12 +2,17 @@
 
 import json
 from dataclasses import asdict, dataclass, fields
+from typing import NoReturn
 
 from harvest.errors import InputError
 
 # Rises when the rules for making rows change. Release 0.1 wrote none, which counts as 0.
 VERSION = 1
 KEYS_OF_VERSION_0 = ("source", "offset", "token", "batch", "checksum", "skip", "first_row")
+
+
+def refuse_restart(fault: str) -> NoReturn:
+    raise InputError(f"the position is from release 0.1, which {fault}: start again from row 0")
 
 
 @dataclass(frozen=True)

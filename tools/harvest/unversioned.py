@@ -5,22 +5,19 @@ That release got some inputs and models wrong. Right rows must not follow its wr
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from harvest.edits import Edit, editing_output
-from harvest.errors import InputError
 from harvest.hooks import find_blocks, find_hook
+from harvest.loading import attention_options
+from harvest.position import refuse_restart
 from harvest.text import holds_json
 
 # Release 0.1 took the output of the first of these that a block has for hook_mlp_out.
 OLD_MLP_OUT_PATHS = ("post_feedforward_layernorm", "mlp", "feed_forward", "ffn", "output.dense")
-
-
-def refuse_restart(fault: str) -> NoReturn:
-    raise InputError(f"the position is from release 0.1, which {fault}: start again from row 0")
 
 
 def check_text(paths: Sequence[Path]) -> None:
@@ -29,9 +26,11 @@ def check_text(paths: Sequence[Path]) -> None:
             refuse_restart(f"read the JSON in {path} as prose")
 
 
-def check_hooks(model: nn.Module, layers: int, names: Iterable[str]) -> None:
-    blocks = find_blocks(model, layers)
-    for name in names:
+def check_model(model: nn.Module, config: Any, hook_names: Iterable[str]) -> None:
+    if attention_options(config) and getattr(model, "_supports_sdpa", False):
+        refuse_restart("fused this model's attention, and so could drop its settings")
+    blocks = find_blocks(model, config.num_hidden_layers)
+    for name in hook_names:
         if name.endswith("hook_mlp_out") and not _had_mlp_out_right(model, blocks, name):
             refuse_restart(f"took other rows for {name} of this model")
 
