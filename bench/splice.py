@@ -33,7 +33,7 @@ Replacement = Callable[[Tensor], Tensor]
 def read_contexts(text: Path, origin: Any, count: int) -> list[tuple[Tensor, Tensor]]:
     """Each context's tokens, packed as for training, and the positions that give rows."""
     tokenizer = load_tokenizer(origin.model_name)
-    tokenised = tokenise(file_pieces([text], "text", Position()), tokenizer)
+    tokenised = tokenise(file_pieces([text], "text", Position()), tokenizer, Position())
     batches = pack(tokenised, SpecialTokens.of(tokenizer), origin.context_size, 1, Position())
     contexts = [
         (torch.from_numpy(batch.tokens).long(), torch.from_numpy(batch.kept))

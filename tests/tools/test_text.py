@@ -3,8 +3,10 @@
 import gzip
 import json
 import lzma
+import shutil
 
 import pytest
+import tokenizers
 import transformers
 from datasets import Dataset, DatasetDict
 
@@ -33,6 +35,20 @@ def test_pieces_tokenise_as_the_whole_text(produce, gpt2_options, models, prose,
     assert len(prose) > 2 * PIECE_BYTES
     expected = transformers.AutoTokenizer.from_pretrained(models / "gpt2")(prose)["input_ids"]
     assert produce(*gpt2_options, "--text", text_file)["tokens"].tolist() == expected
+
+
+def test_a_cut_adds_no_space_with_a_tokenizer_like_llama_2s(
+    produce, gpt2_options, models, prose, text_file, tmp_path
+):
+    backend = tokenizers.SentencePieceBPETokenizer()
+    backend.train_from_iterator([prose], 100, special_tokens=["<s>"])
+    backend.pre_tokenizer = None
+    steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
+    backend.normalizer = tokenizers.normalizers.Sequence(steps)
+    model = shutil.copytree(models / "gpt2", tmp_path / "model")
+    backend.save(str(model / "tokenizer.json"))
+    shards = produce(*gpt2_options, "--model", model, "--text", text_file)
+    assert shards["tokens"].tolist() == backend.encode(prose).ids
 
 
 def test_text_without_spaces_is_cut_between_characters(tmp_path):

@@ -14,6 +14,7 @@ from harvest.position import Position
 from harvest.text import Piece
 
 Tokens = NDArray[np.int32]
+ANCHOR = "a"  # stands for the word before a piece
 CHARS_PER_TOKENIZER_CALL = 1 << 20  # enough pieces for the tokenizer to use many cores
 
 
@@ -57,17 +58,25 @@ def _tokenizer_calls(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
         yield group
 
 
-def tokenise(pieces: Iterator[Piece], tokenizer: Any) -> Iterator[tuple[Piece, Tokens]]:
+def tokenise(
+    pieces: Iterator[Piece], tokenizer: Any, start: Position
+) -> Iterator[tuple[Piece, Tokens]]:
+    """Llama 2's tokenizer adds a space before any text, so a later piece is put after a word."""
+    anchor_tokens = len(tokenizer.encode(ANCHOR, add_special_tokens=False))
     for group in _tokenizer_calls(pieces):
+        anchored = [
+            start.version > 0 and not piece.starts_document and piece.text.startswith(" ")
+            for piece in group
+        ]
         encoded = tokenizer(
-            [piece.text for piece in group],
+            [ANCHOR * count + piece.text for piece, count in zip(group, anchored, strict=True)],
             add_special_tokens=False,
             return_attention_mask=False,
             return_token_type_ids=False,
             verbose=False,
         )
-        for piece, ids in zip(group, encoded["input_ids"], strict=True):
-            yield piece, np.array(ids, np.int32)
+        for piece, count, ids in zip(group, anchored, encoded["input_ids"], strict=True):
+            yield piece, np.array(ids[anchor_tokens * count :], np.int32)
 
 
 def _contexts(

@@ -70,7 +70,7 @@ def extract(options: Options, threads: ExitStack) -> Source:
     vocabulary = vocabulary_of(tokenizer)  # before another thread takes the tokenizer
     fitting = max(1, BATCH_ELEMENTS[device.type] // (config.hidden_size * context))
     batch_size = options.batch or options.start.batch or fitting
-    tokenised = tokenise(_pieces(options), tokenizer)
+    tokenised = tokenise(_pieces(options), tokenizer, options.start)
     batches = pack(tokenised, special, context, batch_size, options.start)
     if options.position is not None:
         batches = check_restart(batches, options.position)
