@@ -68,6 +68,8 @@ def measure(folder: Path, text: Path, count: int) -> dict[str, Tensor]:
     origin = sae.cfg.metadata
     if not (origin.model_name and origin.hook_name and origin.context_size):
         raise InputError(f"{folder} does not name its model, hook and context size")
+    if origin.hook_name_out:
+        raise InputError(f"{folder} is a transcoder, whose output does not belong at its input")
     contexts = read_contexts(text, origin, count)
     attention = attention_options(load_config(origin.model_name))
     model = transformers.AutoModelForCausalLM.from_pretrained(origin.model_name, **attention)

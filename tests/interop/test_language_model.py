@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 import ours
 import splice
 from harvest.cli import main as write_activations
+from harvest.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -59,6 +60,15 @@ def test_the_manuals_recipe_gives_the_loss_with_bos_left_alone(run, monkeypatch,
         lambda _module, _args, rows: torch.cat([rows[:, :1], sae(rows[:, 1:])], dim=1)
     )
     assert printed == pytest.approx(model(tokens, labels=tokens).loss.item(), rel=1e-4)
+
+
+def test_splice_refuses_a_transcoder(run, tmp_path):
+    text, _, folder = run
+    sae = SAE.load_from_disk(folder)
+    sae.cfg.metadata.hook_name_out = "blocks.2.hook_mlp_out"
+    sae.save_model(tmp_path)
+    with pytest.raises(InputError, match="is a transcoder"):
+        splice.measure(tmp_path, text, CONTEXTS)
 
 
 def test_saelens_evaluates_our_folder_as_it_stands(run):
