@@ -7,6 +7,7 @@ import tokenizers
 import torch
 import transformers
 
+from command_line import command_line
 from harvest.cli import main
 from shard_files import read_folder
 
@@ -39,12 +40,13 @@ def text_file(prose, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def models(prose, tmp_path_factory):
+def save_model(prose, tmp_path_factory):
     backend = tokenizers.ByteLevelBPETokenizer()
     backend.train_from_iterator([prose], SIZES["vocab_size"], special_tokens=["<s>", "<sep>"])
-    root = tmp_path_factory.mktemp("models")
-    backend.save(str(root / "tokenizer.json"))
-    for family, sizes in FAMILIES.items():
+    tokenizer_file = str(tmp_path_factory.mktemp("tokenizer") / "tokenizer.json")
+    backend.save(tokenizer_file)
+
+    def save(folder, family, **sizes):
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(family, **SIZES, **sizes)
         if family == "bert":
@@ -56,11 +58,27 @@ def models(prose, tmp_path_factory):
         # Norms start as the identity, which would hide a hook on the wrong side of their gain.
         for parameter in model.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
-        model.save_pretrained(root / family)
+        model.save_pretrained(folder)
         transformers.PreTrainedTokenizerFast(
-            tokenizer_file=str(root / "tokenizer.json"), **special
-        ).save_pretrained(root / family)
+            tokenizer_file=tokenizer_file, **special
+        ).save_pretrained(folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def models(save_model, tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    for family, sizes in FAMILIES.items():
+        save_model(root / family, family, **sizes)
     return root
+
+
+@pytest.fixture
+def fused_gemma2(monkeypatch):
+    """As in transformers 4.57, whose default attention for Gemma 2 drops the soft cap."""
+    monkeypatch.setattr(transformers.Gemma2PreTrainedModel, "_supports_sdpa", True)
 
 
 @pytest.fixture
@@ -73,7 +91,7 @@ def gpt2_options(models):
 def produce(tmp_path_factory):
     def run(*options):
         out = tmp_path_factory.mktemp("shards")
-        assert main([*map(str, options), "--out", str(out), "--quiet"]) == 0
+        assert main(command_line(*options, "--out", out, "--quiet")) == 0
         return read_folder(out)
 
     return run
@@ -83,7 +101,7 @@ def produce(tmp_path_factory):
 def refusal(tmp_path, capsys):
     def run(*options):
         capsys.readouterr()
-        assert main(["--out", str(tmp_path / "out"), "--quiet", *map(str, options)]) == 2
+        assert main(command_line("--out", tmp_path / "out", "--quiet", *options)) == 2
         (line,) = capsys.readouterr().err.splitlines()
         return line
 

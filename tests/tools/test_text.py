@@ -3,8 +3,10 @@
 import gzip
 import json
 import lzma
+import shutil
 
 import pytest
+import tokenizers
 import transformers
 from datasets import Dataset, DatasetDict
 
@@ -33,6 +35,20 @@ def test_pieces_tokenise_as_the_whole_text(produce, gpt2_options, models, prose,
     assert len(prose) > 2 * PIECE_BYTES
     expected = transformers.AutoTokenizer.from_pretrained(models / "gpt2")(prose)["input_ids"]
     assert produce(*gpt2_options, "--text", text_file)["tokens"].tolist() == expected
+
+
+def test_a_cut_adds_no_space_with_a_tokenizer_like_llama_2s(
+    produce, gpt2_options, models, prose, text_file, tmp_path
+):
+    backend = tokenizers.SentencePieceBPETokenizer()
+    backend.train_from_iterator([prose], 100, special_tokens=["<s>"])
+    backend.pre_tokenizer = None
+    steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
+    backend.normalizer = tokenizers.normalizers.Sequence(steps)
+    model = shutil.copytree(models / "gpt2", tmp_path / "model")
+    backend.save(str(model / "tokenizer.json"))
+    shards = produce(*gpt2_options, "--model", model, "--text", text_file)
+    assert shards["tokens"].tolist() == backend.encode(prose).ids
 
 
 def test_text_without_spaces_is_cut_between_characters(tmp_path):
@@ -69,3 +85,26 @@ def test_a_position_in_other_text_is_refused(produce, refusal, gpt2_options, inp
     assert "another text" in refusal(
         *options, *inputs["jsonl"], "--context", 17, "--position", position
     )
+
+
+@pytest.mark.parametrize(
+    ("family", "marked"), [("gpt2", "<s>{}"), ("gpt2", "{}<s>"), ("bert", "<s>{}<sep>")]
+)
+def test_a_texts_own_bos_is_not_doubled(produce, gpt2_options, models, tmp_path, family, marked):
+    # Some documents start a context, and others start inside one.
+    documents = ["the whale" + " sea" * count for count in range(20)]
+    results = []
+    for name, form in (("bare.jsonl", "{}"), ("marked.jsonl", marked)):
+        lines = [json.dumps({"text": form.format(document)}) for document in documents]
+        (tmp_path / name).write_text("\n".join(lines))
+        options = [*gpt2_options, "--model", models / family, "--text", tmp_path / name]
+        results.append(produce(*options, "--tokens", 195, "--batch", 1))
+    assert results[0].equals(results[1])
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.ndjson", "a.JSONL", "a.json.gz", "a.txt", "part-0"])
+def test_json_lines_are_read_under_any_name(tmp_path, name):
+    lines = b'{"id": 1, "text": "the whale"}\r\n\r\n{"id": 2, "text": "the sea"}\r\n'
+    (tmp_path / name).write_bytes(gzip.compress(lines) if name.endswith(".gz") else lines)
+    pieces = file_pieces([tmp_path / name], "text", Position())
+    assert [piece.text for piece in pieces] == ["the whale", "the sea"]

@@ -14,6 +14,7 @@ from harvest.position import Position
 from harvest.text import Piece
 
 Tokens = NDArray[np.int32]
+ANCHOR = "a"  # stands for the word before a piece
 CHARS_PER_TOKENIZER_CALL = 1 << 20  # enough pieces for the tokenizer to use many cores
 
 
@@ -57,35 +58,51 @@ def _tokenizer_calls(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
         yield group
 
 
-def tokenise(pieces: Iterator[Piece], tokenizer: Any) -> Iterator[tuple[Piece, Tokens]]:
+def tokenise(
+    pieces: Iterator[Piece], tokenizer: Any, start: Position
+) -> Iterator[tuple[Piece, Tokens]]:
+    """Llama 2's tokenizer adds a space before any text, so a later piece is put after a word."""
+    anchor_tokens = len(tokenizer.encode(ANCHOR, add_special_tokens=False))
     for group in _tokenizer_calls(pieces):
+        anchored = [
+            start.version > 0 and not piece.starts_document and piece.text.startswith(" ")
+            for piece in group
+        ]
         encoded = tokenizer(
-            [piece.text for piece in group],
+            [ANCHOR * count + piece.text for piece, count in zip(group, anchored, strict=True)],
             add_special_tokens=False,
             return_attention_mask=False,
             return_token_type_ids=False,
             verbose=False,
         )
-        for piece, ids in zip(group, encoded["input_ids"], strict=True):
-            yield piece, np.array(ids, np.int32)
+        for piece, count, ids in zip(group, anchored, encoded["input_ids"], strict=True):
+            yield piece, np.array(ids[anchor_tokens * count :], np.int32)
 
 
 def _contexts(
-    tokenised: Iterator[tuple[Piece, Tokens]], special: SpecialTokens, size: int, used: int
+    tokenised: Iterator[tuple[Piece, Tokens]], special: SpecialTokens, size: int, start: Position
 ) -> Iterator[tuple[Tokens, tuple[int, int, int]]]:
     """Yield each context with the source, offset and token at which its text starts.
 
-    `used` tokens of the first piece are passed over. Only the last context can be short.
+    Only the last context can be short.
     """
+    used = start.token
+    # A boundary gets one of these, even where the text brings its own, as chat text does. A run
+    # that release 0.1 began keeps both, since its contexts would shift otherwise.
+    boundaries = {special.opening, special.separator} if start.version else set()
     closing = [] if special.closing is None else [special.closing]
     text_end = size - len(closing)
     blank = np.array([special.opening] * text_end + closing, np.int32)
     context, filled, origin = blank.copy(), 1, (0, 0, 0)
     for piece, tokens in tokenised:
-        if piece.starts_document and len(tokens) and filled > 1:
+        follows_text = filled > 1 and context[filled - 1] not in boundaries
+        if piece.starts_document and len(tokens) and follows_text:
             context[filled] = special.separator
             filled += 1
         while used < len(tokens):
+            if filled < text_end and {context[filled - 1], tokens[used]} <= boundaries:
+                used += 1
+                continue
             if filled == 1:
                 origin = (piece.source, piece.offset, used)
             count = min(text_end - filled, len(tokens) - used)
@@ -97,6 +114,8 @@ def _contexts(
                 context, filled = blank.copy(), 1
         used = 0
     if filled > 1:
+        if closing and context[filled - 1] in boundaries:
+            filled -= 1
         yield np.concatenate([context[:filled], blank[text_end:]]), origin
 
 
@@ -107,7 +126,7 @@ def pack(
     batch_size: int,
     start: Position,
 ) -> Iterator[Batch]:
-    contexts = _contexts(tokenised, special, context_size, start.token)
+    contexts = _contexts(tokenised, special, context_size, start)
     # A short last context gets a batch of its own, so the model never sees padding.
     for _, same_length in groupby(contexts, key=lambda item: len(item[0])):
         while group := list(islice(same_length, batch_size)):
