@@ -64,6 +64,7 @@ void open_course(saet_ctx *c, saet_device device, settings *s, course *run) {
 void start_course(saet_ctx *c, course *run) {
     begin_phase("starting", SAVES_AT_A_STOP);
     run->step = saet_checkpoints_start(c, run->checkpoints);
+    run->sample_rows = saet_loader_held_out_rows(c, run->loader);
     run->saved_step = run->s->resumed ? run->step : -1;
     run->progress = progress_start(run->s->steps, run->step, run->rows);
     say_checkpoint_warnings(c, run->checkpoints);
@@ -82,8 +83,18 @@ static int agreed_stop(saet_ctx *c) {
     return (int)saet_all_max(c, stop_signal);
 }
 
+/* A pipe's held-out rows come during the run. */
+static void refresh_sample(saet_ctx *c, course *run) {
+    int64_t rows = saet_loader_held_out_rows(c, run->loader);
+    if (rows == run->sample_rows || saet_wait(c) != SAET_OK) return;
+    run->sample_rows = rows;
+    if (saet_alone_begin(c)) save_report_sample(c, run->s, run->loader);
+    saet_alone_end(c);
+}
+
 static void save(saet_ctx *c, course *run) {
     if (run->data_broke || run->saved_step == run->step) return;
+    refresh_sample(c, run);
     begin_phase("saving a checkpoint", SAVES_AT_A_STOP);
     saet_checkpoints_save(c, run->checkpoints, run->step);
     if (saet_ok(c)) run->saved_step = run->step;
@@ -153,8 +164,7 @@ bool was_interrupted(const course *run) {
 }
 
 void save_finished_course(saet_ctx *c, course *run) {
-    if (saet_alone_begin(c) && saet_ok(c)) save_sample_of_pipe(c, run->s, run->loader);
-    saet_alone_end(c);
+    refresh_sample(c, run);
     if (!saet_ok(c) || was_interrupted(run) || run->s->checkpoint_every == 0) return;
     save(c, run);
     /* The model is a third of the size, and may still fit. */

@@ -10,10 +10,11 @@ typedef struct {
     saet_checkpoints *checkpoints;
     saet_loader *loader;
     progress progress;
-    int64_t step, rows; /* so far */
-    int64_t saved_step; /* or -1 */
-    int stop;           /* the signal that the ranks have agreed to stop for, or 0 */
-    bool data_broke;    /* nothing after that can be resumed exactly, so nothing more is saved */
+    int64_t step, rows;  /* so far */
+    int64_t saved_step;  /* or -1 */
+    int64_t sample_rows; /* held out when the report's sample was last saved */
+    int stop;            /* the signal that the ranks have agreed to stop for, or 0 */
+    bool data_broke;     /* nothing after that can be resumed exactly, so nothing more is saved */
     /* An error that waits until the models are saved. */
     saet_status failure;
     char cause[1024];
@@ -32,8 +33,7 @@ bool take_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *rows);
 void take_back_step(saet_ctx *c, course *run, const training_batch *batch);
 /* True if the steps were cut short, by a signal or by the data. */
 bool was_interrupted(const course *run);
-/* Saves a pipe's sample for the report, and the last checkpoint of a run that was not cut short,
- * once the trainers are flushed. */
+/* Saves the last checkpoint of a run that was not, once the trainers are flushed. */
 void save_finished_course(saet_ctx *c, course *run);
 /* Once the models are saved: records any error that has waited, or says how to go on. */
 void close_course(saet_ctx *c, const course *run);

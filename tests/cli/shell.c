@@ -86,3 +86,13 @@ double number_after(const char *text, const char *label) {
     ck_assert_msg(end > found + strlen(label), "no number after \"%s\" in: %.900s", label, text);
     return number;
 }
+
+const char *with_option(const char *command, const char *option) {
+    char name[64];
+    (void)snprintf(name, sizeof name, " %.*s ", (int)strcspn(option, " "), option);
+    const char *old = strstr(command, name);
+    if (!old) return formatted("%s %s", command, option);
+    const char *value = old + strlen(name);
+    return formatted("%.*s %s%s", (int)(old - command), command, option,
+                     value + strcspn(value, " "));
+}

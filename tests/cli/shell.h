@@ -23,6 +23,8 @@ shell_result shell_fails(const char *command, int status, const char *cause);
 void copy_fixture(const char *name);
 /* As printf would write it. The text lives until the next such call. */
 const char *formatted(const char *format, ...) SAET_PRINTF(1, 2);
+/* A command with one option and its value added, in place of any that it has of that name. */
+const char *with_option(const char *command, const char *option);
 
 #define ASSERT_CONTAINS(text, part)                                                                \
     ck_assert_msg(strstr(text, part), "no \"%s\" in: %.900s", part, text)

@@ -9,7 +9,8 @@
 
 enum { ROWS = 3200, WIDTH = 16, CONTEXT = 32 };
 
-#define TRAIN "train_sae train --device $DEVICE --threads 1 --precision f32 --latents 48 --batch 64 "
+#define TRAIN                                                                                      \
+    "train_sae train --device $DEVICE --threads 1 --precision f32 --latents 48 --batch 64 "
 #define TOP_3 TRAIN "--k 3 --steps 150 "
 #define EVAL "train_sae eval --device $DEVICE "
 
@@ -24,7 +25,8 @@ static saet_tensor noise(int64_t rows, double deviation) {
 
 /* A view of some positions of every context. */
 static saet_tensor positions(saet_tensor rows, int64_t first, int64_t end) {
-    return saet_slice(c, saet_reshape(c, rows, SAET_SHAPE(ROWS / CONTEXT, CONTEXT, -1)), 1, first, end);
+    return saet_slice(c, saet_reshape(c, rows, SAET_SHAPE(ROWS / CONTEXT, CONTEXT, -1)), 1, first,
+                      end);
 }
 
 static saet_tensor with_first_tokens(saet_tensor rows) {
@@ -60,7 +62,8 @@ DEVICE_LOOP_TEST(outliers_spoil_neither_the_model_nor_its_figures, COUNT_OF(sour
     ck_assert_double_eq_tol(figure(all, "l0"), figure(others, "l0"), 1e-5);
     ck_assert_double_eq(figure(all, "outlier_rows"), ROWS / CONTEXT);
     ck_assert_double_gt(figure(all, "outlier_fvu"), 0);
-    ck_assert_double_eq(figure(shell_ok(EVAL "--sae run --data bos.npy --drop-outliers 0"), "\nrows"), ROWS);
+    ck_assert_double_eq(
+        figure(shell_ok(EVAL "--sae run --data bos.npy --drop-outliers 0"), "\nrows"), ROWS);
     ASSERT_CONTAINS(shell_ok("train_sae encode --sae run --data bos.npy --out codes.npz").err,
                     "saved 3200 rows");
 }
@@ -82,7 +85,8 @@ DEVICE_LOOP_TEST(outliers_are_found_where_the_median_norm_hides_them, 2) {
     saet_tensor rows = with_first_tokens(planted_rows(ROWS, WIDTH, 1));
     if (_i == 0) saet_fill(c, positions(rows, 12, CONTEXT), 0);
     save_rows("rows.npy", _i == 0 ? rows : saet_add(c, rows, saet_constant(c, rows, 500)));
-    shell_result run = shell_ok(TRAIN "--k 3 --data rows.npy --out run --drop-outliers 10 --holdout 0");
+    shell_result run =
+        shell_ok(TRAIN "--k 3 --data rows.npy --out run --drop-outliers 10 --holdout 0");
     ASSERT_CONTAINS(run.err, "outliers like it are left out");
     ASSERT_CONTAINS(run.err, "trained on 3100 rows");
 }
@@ -100,7 +104,8 @@ END_TEST
 static const char *const mask_names[] = {"attention_mask", "attn_mask"};
 
 LOOP_TEST(a_tokenizers_mask_is_a_mask, COUNT_OF(mask_names)) {
-    saet_tensor rows = planted_rows(ROWS, WIDTH, 1), mask = saet_full(c, 1, SAET_SHAPE(ROWS), SAET_I64, dev);
+    saet_tensor rows = planted_rows(ROWS, WIDTH, 1),
+                mask = saet_full(c, 1, SAET_SHAPE(ROWS), SAET_I64, dev);
     saet_assign(c, positions(rows, 16, CONTEXT), positions(noise(ROWS, 2), 16, CONTEXT));
     saet_fill(c, positions(mask, 16, CONTEXT), 0);
     saet_named_tensor tensors[] = {{"hidden", positions(rows, 0, CONTEXT)},
@@ -111,15 +116,18 @@ LOOP_TEST(a_tokenizers_mask_is_a_mask, COUNT_OF(mask_names)) {
     shell_ok(TRAIN "--k 3 --data plain.safetensors --out plain && " TRAIN
                    "--k 3 --data named.safetensors --out named && "
                    "cmp plain/sae_weights.safetensors named/sae_weights.safetensors");
-    ck_assert_double_eq(figure(shell_ok(EVAL "--sae named --data named.safetensors"), "\nrows"), ROWS / 2);
+    ck_assert_double_eq(figure(shell_ok(EVAL "--sae named --data named.safetensors"), "\nrows"),
+                        ROWS / 2);
 
     /* Rows that were pooled have no use for it, and one position too few is a riddle. */
     tensors[0].tensor = saet_mean(c, tensors[0].tensor, 1);
     save_tensors("pooled.safetensors", tensors, 2, NULL);
-    ck_assert_double_eq(figure(shell_ok(EVAL "--sae named --data pooled.safetensors"), "\nrows"), ROWS / CONTEXT);
+    ck_assert_double_eq(figure(shell_ok(EVAL "--sae named --data pooled.safetensors"), "\nrows"),
+                        ROWS / CONTEXT);
     tensors[0].tensor = positions(rows, 1, CONTEXT);
     save_tensors("shorter.safetensors", tensors, 2, NULL);
-    shell_fails(EVAL "--sae named --data shorter.safetensors", 2, "a mask of 3200 entries for 3100");
+    shell_fails(EVAL "--sae named --data shorter.safetensors", 2,
+                "a mask of 3200 entries for 3100");
 
     saet_tensor ones = saet_cast(c, mask, SAET_F32);
     tensors[0].tensor = rows;
@@ -129,10 +137,15 @@ LOOP_TEST(a_tokenizers_mask_is_a_mask, COUNT_OF(mask_names)) {
 }
 END_TEST
 
-static const char *const architectures[] = {
-    "--arch relu", "--arch gated", "--arch jumprelu --k 3", "--arch topk --k 3",
-    "--arch batchtopk --k 3", "--arch matryoshka --k 3", "--arch curve --k 2 --harmonics 1",
-    "--arch topk --k 3 --target target.npy", "--arch jumprelu --k 3 --skip --target target.npy"};
+static const char *const architectures[] = {"--arch relu",
+                                            "--arch gated",
+                                            "--arch jumprelu --k 3",
+                                            "--arch topk --k 3",
+                                            "--arch batchtopk --k 3",
+                                            "--arch matryoshka --k 3",
+                                            "--arch curve --k 2 --harmonics 1",
+                                            "--arch topk --k 3 --target target.npy",
+                                            "--arch jumprelu --k 3 --skip --target target.npy"};
 
 DEVICE_LOOP_TEST(an_offset_changes_nothing, COUNT_OF(architectures)) {
     saet_tensor rows = planted_rows(ROWS, WIDTH, 1);
@@ -140,11 +153,13 @@ DEVICE_LOOP_TEST(an_offset_changes_nothing, COUNT_OF(architectures)) {
     double fvu[2];
     for (int i = 0; i < 2; i++) {
         saet_tensor column = saet_slice(c, rows, 1, 5, 6);
-        saet_accumulate(c, column, saet_broadcast(c, saet_constant(c, rows, 300 * i), SAET_SHAPE(ROWS, 1)));
+        saet_accumulate(c, column,
+                        saet_broadcast(c, saet_constant(c, rows, 300 * i), SAET_SHAPE(ROWS, 1)));
         save_rows("rows.npy", rows);
         const char *options = architectures[_i], *target = strstr(options, "--target");
         shell_ok(formatted(TRAIN "--steps 100 --data rows.npy --out run --overwrite %s", options));
-        fvu[i] = figure(shell_ok(formatted(EVAL "--sae run --data rows.npy %s", target ? target : "")), "fvu");
+        fvu[i] = figure(
+            shell_ok(formatted(EVAL "--sae run --data rows.npy %s", target ? target : "")), "fvu");
     }
     ck_assert_double_lt(fvu[0], 0.8);
     ck_assert_double_eq_tol(fvu[1], fvu[0], 0.05 * fvu[0]);
@@ -174,7 +189,8 @@ END_TEST
 
 TEST(a_pipe_that_dies_at_once_fixes_no_scale) {
     save_rows("rows.npy", planted_rows(20, WIDTH, 1));
-    shell_fails("cat rows.npy | " TRAIN "--k 3 --data - --tokens 1M --out run", 1, "after only 20 rows");
+    shell_fails("cat rows.npy | " TRAIN "--k 3 --data - --tokens 1M --out run", 1,
+                "after only 20 rows");
     shell_ok("test ! -e run");
 }
 END_TEST
@@ -182,7 +198,8 @@ END_TEST
 DEVICE_TEST(latents_that_few_rows_miss_are_told_from_dead_ones) {
     saet_tensor rows = noise(8192, 1);
     saet_sae *sae = topk_from_rows(rows, 512, 4);
-    saet_evaluation all = evaluation_on(sae, rows), few = evaluation_on(sae, saet_slice(c, rows, 0, 0, 50));
+    saet_evaluation all = evaluation_on(sae, rows),
+                    few = evaluation_on(sae, saet_slice(c, rows, 0, 0, 50));
     ck_assert(all.dead_fraction == 0 && all.dead_by_chance == 0 && few.dead_fraction > 0.6);
     ck_assert_double_eq_tol(few.dead_by_chance, few.dead_fraction, 0.05);
 
@@ -204,8 +221,10 @@ LOOP_TEST(shards_from_different_places_are_refused, COUNT_OF(strangers)) {
     saet_tensor rows = planted_rows(400, WIDTH, 1);
     save_rows("0.npy", rows);
     save_shard("1.safetensors", rows, "A");
-    save_tensors("2.safetensors", &(saet_named_tensor){"activation", rows}, 1, strangers[_i].origin);
-    shell_result run = shell_fails("mkdir d; cp ?.* d; " TOP_3 "--data d --out run", 2, strangers[_i].cause);
+    save_tensors("2.safetensors", &(saet_named_tensor){"activation", rows}, 1,
+                 strangers[_i].origin);
+    shell_result run =
+        shell_fails("mkdir d; cp ?.* d; " TOP_3 "--data d --out run", 2, strangers[_i].cause);
     ASSERT_CONTAINS(run.err, "d/2.safetensors has rows");
     shell_fails("cat ?.safetensors | " TOP_3 "--data - --out run", 2, strangers[_i].cause);
     shell_ok(TRAIN "--k 3 --data 0.npy 1.safetensors --out run && grep -q '\"A\"' run/cfg.json");
@@ -219,11 +238,13 @@ LOOP_TEST(targets_of_other_tokens_are_refused, COUNT_OF(labels)) {
     saet_rng rng = saet_rng_new(0, 0);
     saet_tensor ids = saet_uniform(c, &rng, 0, 1000, SAET_SHAPE(401), SAET_I32, dev);
     for (int shift = 0; shift < 3; shift++) {
-        saet_named_tensor tensors[] = {{"activation", planted_rows(400, WIDTH, shift)},
-                                       {labels[_i], saet_slice(c, ids, 0, shift / 2, 400 + shift / 2)}};
+        saet_named_tensor tensors[] = {
+            {"activation", planted_rows(400, WIDTH, shift)},
+            {labels[_i], saet_slice(c, ids, 0, shift / 2, 400 + shift / 2)}};
         save_tensors(formatted("%d.safetensors", shift), tensors, 2, NULL);
     }
-    shell_fails(TRAIN "--k 3 --data 0.safetensors --target 2.safetensors --out run", 2, "do not pair up");
+    shell_fails(TRAIN "--k 3 --data 0.safetensors --target 2.safetensors --out run", 2,
+                "do not pair up");
     shell_ok(TRAIN "--k 3 --data 0.safetensors --target 1.safetensors --out run");
     shell_fails(EVAL "--sae run --data 0.safetensors --target 2.safetensors", 2, "do not pair up");
 }
@@ -234,7 +255,8 @@ static const struct {
 } hooks[] = {{"", "hook_name A\n"},
              {"--key target", "hook_name B\n"},
              {"--target ab.safetensors", "hook_name A hook_name_out B\n"},
-             {"--key target --target ab.safetensors --target-key activation", "hook_name B hook_name_out A\n"},
+             {"--key target --target ab.safetensors --target-key activation",
+              "hook_name B hook_name_out A\n"},
              {"--target c.safetensors", "hook_name A hook_name_out C\n"},
              {"--hook-name A --model-name someone/tiny", "hook_name A\n"}};
 
@@ -248,6 +270,7 @@ LOOP_TEST(a_model_names_the_hooks_of_its_own_rows, COUNT_OF(hooks)) {
     shell_fails(ON_BOTH "--hook-name C", 2, "--hook-name is C, but the rows are from A");
     shell_fails(ON_BOTH "--model-name huge", 2, "--model-name is huge, but the rows are from tiny");
     shell_ok(formatted(ON_BOTH "%s", hooks[_i].options));
-    ck_assert_str_eq(shell_ok("grep hook_name run/cfg.json | tr -d :, | xargs").out, hooks[_i].hooks);
+    ck_assert_str_eq(shell_ok("grep hook_name run/cfg.json | tr -d :, | xargs").out,
+                     hooks[_i].hooks);
 }
 END_TEST

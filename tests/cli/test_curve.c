@@ -25,8 +25,9 @@ DEVICE_TEST(encode_gives_an_angle_for_each_amplitude) {
     ck_assert_int_eq(saet_dim(c, saet_sae_tensor(c, sae, "B"), 1), 4);
     ck_assert_double_eq(saet_sae_setting(c, sae, "inference_sweeps"), 1);
 
-    /* A row of zeros has no entries, and so must have no angles. */
-    saet_fill(c, saet_slice(c, x, 0, 0, 1), 0);
+    /* A row at the mean has no entries, and so must have no angles. */
+    saet_assign(c, saet_slice(c, x, 0, 0, 1),
+                saet_unsqueeze(c, saet_sae_tensor(c, sae, "b_dec"), 0));
     save_rows("holed.npy", x);
     shell_ok("train_sae encode --device $DEVICE --sae run --data holed.npy --batch 33 --out f.npz");
     saet_file *file = saet_file_open(c, scratch_path("f.npz"));

@@ -16,7 +16,8 @@ TEST(no_model_is_replaced_unasked_or_left_without_its_config) {
     shell_ok("cp -r ours before && " EXPORT "--sae ours --format sparsify --out theirs");
     shell_fails(EXPORT "--sae ours --format sparsify --out theirs", 2, "add --overwrite");
     shell_ok(EXPORT "--sae ours --format sparsify --out theirs --overwrite");
-    shell_fails(EXPORT "--sae ours --format sparsify --out ours --overwrite", 2, "another format");
+    shell_fails(EXPORT "--sae theirs --format sparsify --out ours --overwrite", 2,
+                "another format");
     shell_ok("diff -r ours before");
 }
 END_TEST

@@ -21,8 +21,9 @@ LOOP_TEST(a_long_step_is_given_up, COUNT_OF(slow_steps)) {
     make_noise();
     /* In the sweep, the first run takes its step and the second does not. */
     const char *started = _i == 0 ? "taking a step" : "k 500";
-    shell_result run = shell(formatted(
-        CURVES "--latents 2000 --batch 2048 %s " WHEN_IT_SAYS("%s") THEN_STOP, slow_steps[_i], started));
+    shell_result run =
+        shell(formatted(CURVES "--latents 2000 --batch 2048 %s " WHEN_IT_SAYS("%s") THEN_STOP,
+                        slow_steps[_i], started));
     ck_assert_msg(run.status == 128 + SIGTERM, "%d: %.900s", run.status, run.err);
     ASSERT_CONTAINS(run.err, "step-000000000.safetensors; add --resume");
 }
@@ -30,13 +31,14 @@ END_TEST
 
 TEST(scoring_and_encoding_end_too) {
     make_noise();
-    shell_result run = shell(CURVES "--latents 2000 --k 200 --inference-sweeps 100 --steps 1 --batch 1 "
-                                    "--holdout 8000 " WHEN_IT_SAYS("saved the model") THEN_STOP);
+    shell_result run =
+        shell(CURVES "--latents 2000 --k 200 --inference-sweeps 100 --steps 1 --batch 1 "
+                     "--holdout 8000 " WHEN_IT_SAYS("saved the model") THEN_STOP);
     ck_assert_msg(run.status == 128 + SIGTERM, "%d: %.900s", run.status, run.err);
     ASSERT_CONTAINS(run.err, "while scoring the held-out rows");
 
-    run = shell("train_sae encode --threads 1 --device cpu --sae run --data rows.npy --out codes.npz " WHEN_IT_SAYS(
-        "encoding: .* of 16384 rows") THEN_STOP);
+    run = shell("train_sae encode --threads 1 --device cpu --sae run --data rows.npy --out "
+                "codes.npz " WHEN_IT_SAYS("encoding: .* of 16384 rows") THEN_STOP);
     ck_assert_msg(run.status == 128 + SIGTERM, "%d: %.900s", run.status, run.err);
     shell_ok("! ls -A | grep codes");
 }

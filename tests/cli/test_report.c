@@ -106,7 +106,12 @@ enum { HELD_OUT = 2500 };
 
 /* The report keeps its sample in bf16. */
 static void assert_passages_of_saved_model(saet_tensor text) {
-    saet_tensor rounded = saet_cast(c, saet_slice(c, text, 0, 0, HELD_OUT), SAET_BF16);
+    const json_t *tokens = at(page_data("run"), "passages/tokens");
+    int count = (int)json_array_size(tokens);
+    double numbers[HELD_OUT];
+    for (int i = 0; i < count; i++) numbers[i] = item(tokens, (size_t)i);
+    saet_tensor ids = tensor_of(SAET_I64, SAET_SHAPE(count), numbers, count);
+    saet_tensor rounded = saet_cast(c, saet_gather(c, text, ids), SAET_BF16);
     saet_tensor rows = saet_cast(c, rounded, SAET_F32);
     saet_sae *sae = saet_sae_load(c, scratch_path("run"), NULL, dev);
     saet_tensor codes = saet_codes_to_dense(c, saet_sae_encode(c, sae, &rows));
@@ -116,7 +121,7 @@ static void assert_passages_of_saved_model(saet_tensor text) {
     ck_assert_uint_gt(json_array_size(latents), LATENTS / 2);
     for (size_t i = 0; i < json_array_size(latents); i++) {
         json_t *latent = json_array_get(latents, i);
-        assert_latent(latent, columns + (ptrdiff_t)item(latent, 0) * HELD_OUT, HELD_OUT);
+        assert_latent(latent, columns + (ptrdiff_t)item(latent, 0) * count, count);
     }
 }
 
@@ -163,7 +168,7 @@ TEST(a_run_has_a_report_while_it_goes_on) {
 }
 END_TEST
 
-TEST(a_resumed_pipe_keeps_the_sample_of_its_start) {
+TEST(a_resumed_pipe_keeps_the_tokens_that_it_has_held_out) {
     make_text(NULL);
     shell_fails("cat text.safetensors | " PIPED "--k 3 --steps 100", 1, "ended after only");
     ASSERT_CONTAINS(titles_of(at(page_data("run"), "run")), "The run failed");
@@ -171,7 +176,10 @@ TEST(a_resumed_pipe_keeps_the_sample_of_its_start) {
     shell_ok("cat more.npy | " PIPED "--k 3 --steps 100 --resume");
     json_t *data = page_data("run");
     ck_assert_str_eq(json_string_value(at(data, "run/status")), "finished");
-    ck_assert_uint_eq(json_array_size(at(data, "passages/tokens")), HELD_OUT);
+    /* The second pipe has no tokens. */
+    const json_t *tokens = at(data, "passages/tokens");
+    ck_assert_uint_eq(json_array_size(tokens), HELD_OUT);
+    ck_assert(item(tokens, 1) == 1 && item(tokens, HELD_OUT - 1) == -1);
 }
 END_TEST
 
@@ -252,22 +260,18 @@ TEST(a_report_that_cannot_be_written_is_only_a_warning) {
 }
 END_TEST
 
-TEST(outliers_are_reported_unless_they_are_dropped) {
-    saet_tensor rows = planted_rows(ROWS, WIDTH, 1);
-    saet_fill(c, saet_slice(c, rows, 0, 77, 78), 1000);
-    save_rows("a.npy", rows);
-    shell_ok(TRAIN "--data a.npy --out sweep --lr 1e-3,1e-2");
-    json_t *finding = at(page_data("sweep/lr1e-2"), "run/findings/0");
-    ASSERT_CONTAINS(json_string_value(at(finding, "seen")), "a.npy, row 77 has");
-    ASSERT_CONTAINS(json_string_value(at(finding, "advice")), "--drop-outliers");
-    shell_ok(TRAIN "--data a.npy --out sweep/lr1e-2 --overwrite --drop-outliers 10");
-    ck_assert_ptr_null(strstr(titles_of(at(page_data("sweep/lr1e-2"), "run")), "outliers"));
+TEST(outliers_are_a_finding_only_where_an_old_run_trained_on_them) {
+    copy_fixture("half-runs-1");
+    shell_ok("train_sae train --data rows.safetensors --out sweep --resume");
+    ASSERT_CONTAINS(titles_of(at(page_data("sweep/k2"), "run")), "The data has outliers");
+    ASSERT_CONTAINS(shell_ok(TRAIN "--data rows.safetensors --out run").err, "outliers");
+    ck_assert_ptr_null(strstr(titles_of(at(page_data("run"), "run")), "data"));
 }
 END_TEST
 
 DEVICE_TEST(a_sweep_has_a_page_and_so_has_each_run) {
     make_text(NULL);
-    shell_ok(TRAIN "--data text.safetensors --out sweep --k 2,10 --lr 0.01,1e30");
+    shell_ok(with_option(TRAIN "--data text.safetensors --out sweep --lr 0.01,1e30", "--k 2,10"));
     json_t *runs = at(page_data("sweep"), "runs");
     ck_assert_uint_eq(json_array_size(runs), 4);
     ck_assert_str_eq(json_string_value(at(runs, "0/name")), "k2_lr0.01");
@@ -293,7 +297,7 @@ END_TEST
 
 TEST(a_large_dictionary_is_listed_in_part) {
     make_text(NULL);
-    shell_ok(TRAIN "--data text.safetensors --out run --latents 70000 --steps 1");
+    shell_ok(with_option(TRAIN "--data text.safetensors --out run --steps 1", "--latents 70000"));
     json_t *passages = at(page_data("run"), "passages"), *latents = at(passages, "latents");
     ck_assert_double_eq(number_at(passages, "stride"), 3);
     ck_assert_uint_gt(json_array_size(latents), 50);

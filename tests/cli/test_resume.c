@@ -101,7 +101,7 @@ TEST(each_changed_setting_is_refused_by_name_and_changes_no_file) {
 #define SAME_RUN TWENTY_STEPS "--k 3 --lr 0.001 --out run --resume "
     shell_ok(SAME_RUN "&& cp -r run before");
     for (int i = 0; i < COUNT_OF(changes); i++)
-        shell_fails(formatted(SAME_RUN "%s", changes[i].options), 2, changes[i].message);
+        shell_fails(with_option(SAME_RUN, changes[i].options), 2, changes[i].message);
     save_rows("shards/1.npy", planted_rows(400, 16, 9));
     shell_fails(SAME_RUN, 2, "the data's values are not those");
     shell_ok("rm shards/1.npy");

@@ -43,7 +43,7 @@ DEVICE_TEST(a_run_fills_its_folder_and_eval_agrees_with_it) {
     save_rows("unseen.npy", saet_scale(c, planted_rows(SHARD_ROWS, WIDTH, 4), 14));
     shell_ok(EVAL "--sae run --data unseen.npy --json >eval.json");
     json_t *result = read_json_file("eval.json");
-    ck_assert_uint_eq(json_object_size(result), 6);
+    ck_assert_uint_eq(json_object_size(result), 9);
     ck_assert_double_eq(number_at(result, "rows"), SHARD_ROWS);
     ck_assert_double_lt(number_at(result, "fvu"), 0.2);
     ck_assert_double_eq_tol(number_at(result, "fvu"), number_after(run.out, "fvu"), 0.03);
@@ -54,7 +54,7 @@ END_TEST
 
 TEST(run_json_has_the_settings_as_they_were_worked_out) {
     make_shards();
-    shell_ok(TRAIN "--data shards --out a/b --tokens 1.28K --lr=0.005 --hook-name h9 --no-shuffle");
+    shell_ok(TRAIN "--data shards --out a/b --tokens 1.28K --lr=0.005 --no-shuffle");
     json_t *run = read_json_file("a/b/run.json");
     ck_assert_str_eq(json_string_value(json_object_get(run, "version")), saet_version());
     ck_assert_str_ne(json_string_value(json_object_get(run, "precision")), "auto");
@@ -66,7 +66,8 @@ TEST(run_json_has_the_settings_as_they_were_worked_out) {
     json_decref(run);
 
     ASSERT_CONTAINS(shell_ok("cat a/b/cfg.json").out, "\"model_name\": \"tiny\"");
-    ASSERT_CONTAINS(shell_ok(EVAL "--sae a/b --data shards").err,
+    shell_ok(TRAIN "--data shards/1.npy --out named --steps 1 --hook-name h9");
+    ASSERT_CONTAINS(shell_ok(EVAL "--sae named --data shards").err,
                     "warning: the model was trained on h9, but the data is from h1");
 }
 END_TEST
@@ -79,10 +80,8 @@ static const char *const changes[] = {
 LOOP_TEST(the_same_command_gives_the_same_bits_and_each_option_changes_them, COUNT_OF(changes)) {
 #define SHORT_RUN TRAIN "--data shards --steps 20 --precision f32 --dead-after 64 "
     make_shards();
-    char changed[256];
-    (void)snprintf(changed, sizeof changed, SHORT_RUN "--out b %s", changes[_i]);
     shell_ok(SHORT_RUN "--out a");
-    shell_ok(changed);
+    shell_ok(with_option(SHORT_RUN "--out b", changes[_i]));
     ck_assert_int_eq(shell("cmp a/sae_weights.safetensors b/sae_weights.safetensors").status, 1);
     if (_i == 0) shell_ok(SHORT_RUN "--out c && cmp a/sae_w* c/sae_w*");
 }
@@ -94,7 +93,7 @@ TEST(a_run_is_overwritten_only_when_asked_and_only_by_a_valid_one) {
     shell_ok("cp -r run before");
     shell_fails(TRAIN "--data shards --out run --seed 1", 2, "run already holds a run");
     shell_fails("train_sae demo --out run", 2, "--overwrite");
-    shell_fails(TRAIN "--data shards --out run --overwrite --k 65", 2, "k is 65");
+    shell_fails(with_option(TRAIN "--data shards --out run --overwrite", "--k 65"), 2, "k is 65");
     shell_ok("diff -r run before");
 
     shell_ok(TRAIN "--data shards --out run --overwrite --steps 3");
@@ -119,8 +118,8 @@ END_TEST
 
 TEST(a_pipe_that_ends_early_still_leaves_its_model) {
     make_shards();
-    ASSERT_CONTAINS(shell_ok(PIPE TRAIN "--data - --out run --tokens 2000").err,
-                    "warning: the pipe ended after 1900 of 2000");
+    ASSERT_CONTAINS(shell_ok(PIPE TRAIN "--data - --out run --tokens 2050").err,
+                    "warning: the pipe ended after 1898 of 2050");
     shell_fails(PIPE TRAIN "--data - --out cut --tokens 1M --holdout 0", 1, "after only 2000 rows");
     shell_ok(EVAL "--sae cut --data shards");
 }

@@ -17,9 +17,11 @@ static void train(rank_result *result, const void *argument) {
     int more[NOTHING + 1] = {0};
     more[how->differing] = saet_rank(own);
     const saet_stream_options *file = SAET_STREAM(.paths = &how->data, .path_count = 1);
-    saet_loader *loader = saet_loader_new(own, &file, 1, SAET_LOADER(.batch = 16 + more[BATCH], .device = dev));
-    saet_sae *sae = saet_sae_new(own, SAET_SAE(.arch = saet_arch_find(own, "topk"), .latents = 16, .seed = more[SEED],
-                                               .settings = SAET_SETTINGS({"k", 2 + more[K]}), .loader = loader));
+    saet_loader *loader =
+        saet_loader_new(own, &file, 1, SAET_LOADER(.batch = 16 + more[BATCH], .device = dev));
+    saet_sae *sae = saet_sae_new(
+        own, SAET_SAE(.arch = saet_arch_find(own, "topk"), .latents = 16, .seed = more[SEED],
+                      .settings = SAET_SETTINGS({"k", 2 + more[K]}), .loader = loader));
     saet_trainer_options options = {.size = sizeof options};
     saet_trainer_defaults(own, sae, STEPS, 16, &options);
     options.lr += 0.001 * more[LR];
@@ -32,7 +34,8 @@ static void train(rank_result *result, const void *argument) {
     result->tensors[0] = b_dec;
 }
 
-static const char *const causes[] = {"the trainer's lr", "the model's k", "the model's seed", "the loader's batch"};
+static const char *const causes[] = {"the trainer's lr", "the model's k", "the model's seed",
+                                     "the loader's batch"};
 
 DEVICE_LOOP_TEST(a_setting_that_they_differ_in_is_named, NOTHING) {
     job done = run_job(2, train, &(recipe){_i, save_rows("rows.npy", planted_rows(200, 8, 1))});
@@ -41,7 +44,8 @@ DEVICE_LOOP_TEST(a_setting_that_they_differ_in_is_named, NOTHING) {
 END_TEST
 
 DEVICE_TEST(their_copies_of_a_weight_come_together_again) {
-    job done = run_job_ok(2, train, &(recipe){NOTHING, save_rows("rows.npy", planted_rows(200, 8, 1))});
+    job done =
+        run_job_ok(2, train, &(recipe){NOTHING, save_rows("rows.npy", planted_rows(200, 8, 1))});
     ASSERT_CLOSE(result_of(&done, 1, 0), result_of(&done, 0, 0), 0);
 }
 END_TEST

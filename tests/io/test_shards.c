@@ -167,13 +167,16 @@ DEVICE_LOOP_TEST(an_outlier_is_replaced_dropped_or_kept, COUNT_OF(totals)) {
     int64_t total = totals[_i];
     const char *folder = folder_with(total, 17, 1e5F);
     ck_assert(largest_in_an_epoch(OPEN(folder, .batch = 9000, .epochs = 1)) == 100);
-    ck_assert(largest_in_an_epoch(OPEN(folder, .batch = 9000, .epochs = 1, .in_order = true)) == 1e5);
-    ck_assert(largest_in_an_epoch(OPEN(folder, .batch = 9000, .epochs = 1, .drop_outliers = SAET_KEEP_OUTLIERS)) == 1e5);
+    ck_assert(largest_in_an_epoch(OPEN(folder, .batch = 9000, .epochs = 1, .in_order = true)) ==
+              1e5);
+    ck_assert(largest_in_an_epoch(OPEN(folder, .batch = 9000, .epochs = 1,
+                                       .drop_outliers = SAET_KEEP_OUTLIERS)) == 1e5);
 
     saet_loader *loader = OPEN(folder, .batch = 1000, .epochs = 2);
     ck_assert_int_eq(take_rows(loader, 2 * total).count, 2 * total);
     const char *warning = saet_loader_warning(c, loader);
-    ck_assert(warning && strstr(warning, "shard-2.npy, row 17 lies") && strstr(warning, "left out"));
+    ck_assert(warning && strstr(warning, "shard-2.npy, row 17 lies") &&
+              strstr(warning, "left out"));
     ck_assert_ptr_null(saet_loader_warning(c, loader));
 
     loader = OPEN(folder, .batch = 1000, .epochs = 1, .drop_outliers = 10);

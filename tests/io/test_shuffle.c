@@ -95,14 +95,20 @@ END_TEST
 /* Checkpoints rely on it: if this must change, so must the version in the loader's state. */
 DEVICE_LOOP_TEST(the_order_is_the_same_in_every_build, 2) {
     /* The second is the state that the first release had at the start. */
-    const char *state = STATE;
+    const char *state =
+        "{\"window\": 0, \"offset\": 0, \"fingerprint\": 1523141566, \"settings\": {"
+        "\"the version of the loader's order\": 1, \"reading from a pipe\": false, "
+        "\"the number of rows\": 50000, \"the number of streams\": 1, \"stream 0's width\": 4, "
+        "\"stream 0's scale\": 1.0, \"seed\": 1, \"shuffle\": true, \"buffer\": 9000, "
+        "\"holdout\": 3000, \"drop-outliers\": 0.0}}";
     saet_loader *loader = OPEN(numbered_folder(50000), .batch = 6, .seed = 1, .buffer = 9000,
                                .holdout = 3000, .resume = _i ? state : NULL);
-    saet_tensor rows = saet_from_host(c, take_rows(loader, 6).numbers, SAET_SHAPE(6), SAET_I64, SAET_CPU);
+    saet_tensor rows =
+        saet_from_host(c, take_rows(loader, 6).numbers, SAET_SHAPE(6), SAET_I64, SAET_CPU);
     if (_i)
         ASSERT_VALUES(rows, 0, 13580, 5305, 11044, 18265, 2234, 36742);
     else
-        ASSERT_VALUES(rows, 0, NEWORDER);
+        ASSERT_VALUES(rows, 0, 13408, 5673, 10734, 18369, 2372, 36977);
 }
 END_TEST
 

@@ -123,7 +123,8 @@ DEVICE_TEST(what_cannot_be_checked_fails) {
 
 DEVICE_TEST(an_estimators_smooth_inputs_are_checked) {
     saet_tensor inputs[] = {FLOATS(1, 0.52, -1), FLOATS(0.5, 0.5, 0.5)};
-    ck_assert_int_eq(saet_gradcheck(c, estimated, NULL, inputs, 2, SAET_GRADCHECK(.constant = 2)).checked, 3);
+    ck_assert_int_eq(
+        saet_gradcheck(c, estimated, NULL, inputs, 2, SAET_GRADCHECK(.constant = 2)).checked, 3);
     ASSERT_OK();
     saet_gradcheck(c, estimated, NULL, inputs, 2, NULL);
     ASSERT_ERROR(SAET_ERROR_UNSUPPORTED, "jumprelu has a straight-through gradient");
@@ -139,7 +140,9 @@ static void sum_of_many(saet_ctx *own, const saet_tensor *in, saet_tensor *out, 
 DEVICE_TEST(there_may_be_any_number_of_inputs) {
     saet_tensor inputs[MANY];
     for (int i = 0; i < MANY; i++) inputs[i] = FLOATS(0.01 * i);
-    ck_assert_int_eq(saet_gradcheck(c, sum_of_many, NULL, inputs, MANY, SAET_GRADCHECK(.constant = 32)).checked, MANY - 1);
+    ck_assert_int_eq(
+        saet_gradcheck(c, sum_of_many, NULL, inputs, MANY, SAET_GRADCHECK(.constant = 32)).checked,
+        MANY - 1);
     saet_gradcheck(c, sum_of_many, inputs, inputs, MANY, NULL);
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "input 69, element [0]");
 }
@@ -157,7 +160,8 @@ static void shifted_softmax(saet_ctx *own, const saet_tensor *in, saet_tensor *o
 }
 
 DEVICE_TEST(each_input_must_rise_above_the_noise_unless_it_cancels_out) {
-    saet_tensor inputs[] = {normals(1, SAET_SHAPE(3, 5), SAET_F64), normals(2, SAET_SHAPE(3, 5), SAET_F64)};
+    saet_tensor inputs[] = {normals(1, SAET_SHAPE(3, 5), SAET_F64),
+                            normals(2, SAET_SHAPE(3, 5), SAET_F64)};
     saet_gradcheck(c, plus_a_trace, NULL, inputs, 2, NULL);
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "input 1: every slope is lost");
     inputs[1] = normals(2, SAET_SHAPE(3, 1), SAET_F64);

@@ -1,5 +1,5 @@
-/* With default options, gradcheck fails every wrong backward, says where it is wrong, and passes its
-   right twin. The op is y = a^2 (b - b^3 / 6) + a, with kernels as a user would write them. */
+/* With default options, gradcheck fails every wrong backward, says where it is wrong, and passes
+   its right twin. The op is y = a^2 (b - b^3 / 6) + a, with kernels as a user would write them. */
 #include "saetape/gradcheck.h"
 #include "tape/fixtures.h"
 
@@ -43,7 +43,8 @@ static double wave(double b) {
 
 static void forward(saet_call *call) {
     saet_array a = saet_input(call, 0), b = saet_input(call, 1), y = saet_output(call, 0);
-    for (int64_t i = 0; i < a.count; i++) put(y, i, get(a, i) * get(a, i) * wave(get(b, i)) + get(a, i));
+    for (int64_t i = 0; i < a.count; i++)
+        put(y, i, get(a, i) * get(a, i) * wave(get(b, i)) + get(a, i));
 }
 
 static int64_t columns_of(saet_shape of) {
@@ -74,9 +75,13 @@ static void backward(saet_call *call) {
     }
 }
 
-static const saet_op in_both = {.size = sizeof in_both, .name = "both", .shape = shape,
+static const saet_op in_both = {.size = sizeof in_both,
+                                .name = "both",
+                                .shape = shape,
                                 .cpu = {SAET_F32_F64, forward, backward}};
-static const saet_op in_f32 = {.size = sizeof in_f32, .name = "coarse", .shape = shape,
+static const saet_op in_f32 = {.size = sizeof in_f32,
+                               .name = "coarse",
+                               .shape = shape,
                                .cpu = {SAET_DTYPE_BIT(SAET_F32), forward, backward}};
 
 static const struct {
@@ -87,10 +92,12 @@ static const struct {
                {&in_both, SAET_DTYPE_BIT(SAET_F32), "its f32 backward gives"},
                {&in_f32, SAET_F32_F64, "but differences give"}};
 
-static saet_gradcheck_result check(int kernel, mistake m, saet_shape of, saet_gradcheck_options *options) {
+static saet_gradcheck_result check(int kernel, mistake m, saet_shape of,
+                                   saet_gradcheck_options *options) {
     saet_tensor inputs[] = {normals(0, of, SAET_F32), normals(1, of, SAET_F32)};
     attrs how = {m, kernels[kernel].wrong_in};
-    saet_gradcheck_result result = saet_gradcheck_op(c, kernels[kernel].op, inputs, 2, &how, sizeof how, options);
+    saet_gradcheck_result result =
+        saet_gradcheck_op(c, kernels[kernel].op, inputs, 2, &how, sizeof how, options);
     saet_free(c, inputs[0]);
     saet_free(c, inputs[1]);
     return result;
@@ -101,14 +108,17 @@ static void assert_caught(int kernel, mistake m, saet_shape of, saet_gradcheck_o
     char place[64] = "input 0, element [";
     int64_t columns = columns_of(of), at = of.rank == 2 ? the_one_element(of.dims[0] * columns) : 0;
     if (of.rank == 2 && m == ONE_ELEMENT)
-        (void)snprintf(place, sizeof place, "input 0, element [%d,%d]", (int)(at / columns), (int)(at % columns));
-    if (of.rank == 2 && m == LAST_COLUMN) (void)snprintf(place, sizeof place, ",%d]", (int)columns - 1);
+        (void)snprintf(place, sizeof place, "input 0, element [%d,%d]", (int)(at / columns),
+                       (int)(at % columns));
+    if (of.rank == 2 && m == LAST_COLUMN)
+        (void)snprintf(place, sizeof place, ",%d]", (int)columns - 1);
     if (of.rank == 2 && m == FIRST_ROW) (void)snprintf(place, sizeof place, "input 0, element [0,");
     ck_assert_msg(strstr(saet_error(c), place), "mistake %d: %s", m, saet_error(c));
     ASSERT_ERROR(SAET_ERROR_GRADIENT, kernels[kernel].verdict);
 }
 
-static const saet_shape shapes[] = {{0, {0}}, {1, {7}}, {2, {3, 5}}, {3, {4, 5, 6}}, {2, {64, 257}}};
+static const saet_shape shapes[] = {
+    {0, {0}}, {1, {7}}, {2, {3, 5}}, {3, {4, 5, 6}}, {2, {64, 257}}};
 
 LOOP_TEST(every_mistake_is_caught_and_no_twin, COUNT_OF(kernels) * COUNT_OF(shapes)) {
     int kernel = _i % COUNT_OF(kernels);
@@ -147,7 +157,8 @@ TEST(no_seed_lets_an_edge_or_an_element_pass) {
 END_TEST
 
 static void relu_of_op(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *how) {
-    out[0] = saet_relu(own, saet_mul(own, saet_apply(own, &in_both, in, 2, how, sizeof(attrs)), in[2]));
+    out[0] =
+        saet_relu(own, saet_mul(own, saet_apply(own, &in_both, in, 2, how, sizeof(attrs)), in[2]));
 }
 
 static void mean_of_relu(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *how) {
@@ -158,16 +169,19 @@ static void mean_of_relu(saet_ctx *own, const saet_tensor *in, saet_tensor *out,
 /* Every tenth element is at the kink, but for the one that is wrong. */
 LOOP_TEST(kinks_all_around_hide_no_mistake, 2) {
     enum { COUNT = 7000 };
-    saet_tensor inputs[] = {normals(0, SAET_SHAPE(COUNT), SAET_F64), normals(1, SAET_SHAPE(COUNT), SAET_F64),
+    saet_tensor inputs[] = {normals(0, SAET_SHAPE(COUNT), SAET_F64),
+                            normals(1, SAET_SHAPE(COUNT), SAET_F64),
                             saet_full(c, 1, SAET_SHAPE(COUNT), SAET_F64, dev)};
     double *a = saet_write(c, inputs[0]).data;
     for (int i = 0; i < COUNT; i += _i == 0 ? 10 : 100) a[i] = _i == 0 ? 0 : 2e-6;
     a[the_one_element(COUNT)] = 0.1;
     saet_function function = _i == 0 ? relu_of_op : mean_of_relu;
-    saet_gradcheck_result result = saet_gradcheck(c, function, &(attrs){RIGHT, 0}, inputs, 3, SAET_GRADCHECK(.constant = 6));
+    saet_gradcheck_result result =
+        saet_gradcheck(c, function, &(attrs){RIGHT, 0}, inputs, 3, SAET_GRADCHECK(.constant = 6));
     ASSERT_OK();
     ck_assert_int_eq(result.skipped, _i == 0 ? COUNT / 10 - 1 : 0);
-    saet_gradcheck(c, function, &(attrs){ONE_ELEMENT, SAET_F32_F64}, inputs, 3, SAET_GRADCHECK(.constant = 6));
+    saet_gradcheck(c, function, &(attrs){ONE_ELEMENT, SAET_F32_F64}, inputs, 3,
+                   SAET_GRADCHECK(.constant = 6));
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "input 0, element [5000]");
 }
 END_TEST
@@ -179,9 +193,12 @@ static void halved_in_f32(saet_call *call) {
 }
 
 TEST(a_wrong_f32_forward_is_caught_too) {
-    static const saet_op op = {.size = sizeof op, .name = "halved", .shape = shape,
+    static const saet_op op = {.size = sizeof op,
+                               .name = "halved",
+                               .shape = shape,
                                .cpu = {SAET_F32_F64, halved_in_f32, backward}};
-    saet_tensor inputs[] = {normals(0, SAET_SHAPE(9), SAET_F32), normals(1, SAET_SHAPE(9), SAET_F32)};
+    saet_tensor inputs[] = {normals(0, SAET_SHAPE(9), SAET_F32),
+                            normals(1, SAET_SHAPE(9), SAET_F32)};
     saet_gradcheck_op(c, &op, inputs, 2, &(attrs){RIGHT, 0}, sizeof(attrs), NULL);
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "halved, output 0, element [4]: its f32 forward gives");
 }

@@ -38,6 +38,11 @@ static void save_sample_of(saet_ctx *c, const settings *s, saet_loader *loader) 
     }
 }
 
+void save_report_sample(saet_ctx *c, const settings *s, saet_loader *loader) {
+    save_sample_of(c, s, loader);
+    excuse(c, "the report will have no passages");
+}
+
 static void remove_earlier_report(saet_ctx *c, const char *folder) {
     static const char *const names[] = {PAGE_FILE, NOTES_FILE, PASSAGES_FILE, SAMPLE_FILE};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) remove_if_there(c, folder, names[i]);
@@ -54,14 +59,7 @@ void begin_report(saet_ctx *c, settings *s, saet_loader *loader) {
         note_start(c, folder, s->resumed, s->list_count > 0 ? strrchr(folder, '/') + 1 : NULL);
     }
     excuse(c, "the report may be out of date");
-    save_sample_of(c, s, loader);
-    excuse(c, "the report will have no passages");
-}
-
-void save_sample_of_pipe(saet_ctx *c, const settings *s, saet_loader *loader) {
-    if (!s->owes_report || saet_loader_rows(c, loader) >= 0) return;
-    save_sample_of(c, s, loader);
-    excuse(c, "the report will have no passages");
+    save_report_sample(c, s, loader);
 }
 
 void say_and_note_warnings(saet_ctx *c, const settings *s, saet_loader *loader) {

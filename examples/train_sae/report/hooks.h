@@ -13,8 +13,8 @@ extern const saet_stream_options token_stream_options;
 
 /* Once nothing can refuse a run or a sweep any more. `loader` may be NULL. */
 void begin_report(saet_ctx *c, settings *s, saet_loader *loader);
-/* At a run's end or stop, as a pipe's held-out rows come during the run. */
-void save_sample_of_pipe(saet_ctx *c, const settings *s, saet_loader *loader);
+/* Saves the held-out rows so far, in which the report will look for passages. */
+void save_report_sample(saet_ctx *c, const settings *s, saet_loader *loader);
 /* say_warnings, for a run whose report is to repeat them. */
 void say_and_note_warnings(saet_ctx *c, const settings *s, saet_loader *loader);
 /* For one run of a sweep, if `failed` holds its divergence. */

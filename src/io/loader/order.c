@@ -48,7 +48,8 @@ static int64_t part_start(int64_t total, int64_t parts, int64_t index) {
 
 /* The training rows before a stretch. Even spacing could beat with the length of the contexts. */
 static int64_t rows_before(const row_order *order, int64_t stretch) {
-    if (order->stretch_place == AT_THE_START) return 0;
+    if (order->stretch_place == AT_THE_START || (stretch == 0 && order->first_at_the_start))
+        return 0;
     if (order->stretch_place == IN_THE_MIDDLE) return stretch * order->gap + order->gap / 2;
     saet_rng rng = saet_rng_new(0, STRETCH_STREAMS + (uint64_t)stretch);
     return stretch * order->gap + (int64_t)saet_rng_below(&rng, (uint64_t)order->gap);

@@ -23,6 +23,7 @@ typedef struct {
     int64_t held_out; /* in `stretches`: one somewhere in each `gap` training rows */
     int64_t stretches, gap;
     enum { AT_RANDOM, IN_THE_MIDDLE, AT_THE_START } stretch_place;
+    bool first_at_the_start; /* so that a pipe has some held-out rows from its first batch on */
     int64_t block_rows, blocks;
     int64_t windows;     /* in an epoch */
     int64_t window_rows; /* at most */

@@ -124,6 +124,7 @@ static bool start_pipe_at(saet_ctx *c, saet_loader *loader, int64_t number, int6
 }
 
 static void lay_out_pipe(saet_loader *loader) {
+    loader->order.first_at_the_start = true;
     loader->order.windows = INT64_MAX;
     loader->order.window_rows = settle_buffer(loader);
 }
