@@ -30,11 +30,11 @@ saet_sae *settle_architecture(saet_ctx *c, settings *s) {
     return saved;
 }
 
-/* Other tools' JumpReLU files do not say how they were kept sparse. */
+/* Other tools' JumpReLU, Gated and ReLU files do not say how they were kept sparse. */
 static bool sparsity_is_unknown(saet_ctx *c, const settings *s, const saet_sae *saved) {
     const saet_arch *arch = saet_sae_arch(c, saved);
-    if (s->k != UNSET || s->l1 != UNSET || !has_setting(arch, "k") || !has_setting(arch, "l1") ||
-        saet_sae_setting(c, saved, "k") > 0)
+    if (s->k != UNSET || s->l1 != UNSET || !has_setting(arch, "l1") ||
+        (has_setting(arch, "k") && saet_sae_setting(c, saved, "k") > 0))
         return false;
     json_t *config = read_object_if_there(c, s->init, "cfg.json");
     bool has_penalty = json_object_get(config, "l1");
@@ -67,6 +67,8 @@ void try_saved_model(saet_ctx *c, saet_device device, settings *s, const saet_sa
     char folder[PATH_MAX];
     settings first = combination(c, s, 0, folder); /* a sweep may list --k or --l1 */
     bool needs_k = sparsity_is_unknown(c, &first, saved);
+    if (!s->resumed && needs_k && !has_setting(saet_sae_arch(c, saved), "k"))
+        saet_fail(c, SAET_ERROR_ARGUMENT, "%s states no penalty, and any other would change its L0: give --l1", s->init);
     if (s->resumed || !(needs_k || saet_sae_possible_transcoder(c, saved))) return;
 
     saet_evaluation result = evaluate_on_sample(c, device, s, loader);
