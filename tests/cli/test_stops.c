@@ -58,12 +58,13 @@ LOOP_TEST(a_lost_pipe_start_costs_only_the_held_out_rows_so_far, COUNT_OF(lost_s
     shell_fails(FIRST_PIECES " | " FILTERED "--out run", 1, "ended after only");
     shell_ok(formatted("%s run/checkpoints/data.pipe-start.safetensors", lost_starts[_i]));
     /* Cut once more, so that the last part resumes from a checkpoint made after the loss. */
-    shell_fails(formatted(FROM_PIECE " | grep '0.$\\|1[0-3]') | " FILTERED "--out run --resume",
-                          piece_to_resume_from() + 1),
-                1, "ended after only");
+    shell_result cut =
+        shell_fails(formatted(FROM_PIECE " | grep '0.$\\|1[0-3]') | " FILTERED "--out run --resume",
+                              piece_to_resume_from() + 1),
+                    1, "ended after only");
     shell_result run = shell_ok(
         formatted(FROM_PIECE ") | " FILTERED "--out run --resume", piece_to_resume_from() + 1));
-    ASSERT_CONTAINS(run.err, "going on without the held-out rows");
+    ASSERT_CONTAINS(cut.err, "going on without the held-out rows");
     ck_assert_double_eq_tol(number_after(run.out, "\nrows"), 35, 15);
     shell_ok("cat piece-* | " FILTERED "--out whole && ! ls -A run/checkpoints | grep stand-in");
     assert_same_run("whole", "run");
@@ -170,7 +171,7 @@ TEST(the_advice_after_a_divergence_works) {
     run = shell_fails(RISKY "--lr 1e30 --retune", 1, "not finite");
     ASSERT_CONTAINS(run.err, "from the checkpoint of step 7, add --retune and an --lr below 1e+30");
     shell_fails(RISKY "--lr 0.001 --resume", 2, "the option retune allows that");
-    shell_fails(RISKY "--lr 0.001 --retune --k 4", 2, "k was 3, and is now 4");
+    shell_fails(with_option(RISKY "--lr 0.001 --retune", "--k 4"), 2, "k was 3, and is now 4");
     run = shell_ok(RISKY "--lr 0.001 --clip 1 --retune");
     ASSERT_CONTAINS(run.err, "warning: retuned: lr was 0.01, and is now 0.001");
     ASSERT_CONTAINS(run.err, "warning: retuned: clip was 0, and is now 1");

@@ -1,6 +1,7 @@
 /* train_sae under mpirun. These tests are built where MPI is found. */
 #include "cli/resumed_runs.h"
 #include "dist/job.h"
+#include "io/files.h"
 #include "mpi/mpirun.h"
 
 #include "saetape/io.h"
@@ -42,8 +43,9 @@ END_TEST
 /* Rounding changes a few selections, and from there the runs part. */
 DEVICE_LOOP_TEST(a_longer_run_ends_as_well, 3) {
     save_rows("rows.npy", planted_rows(20000, 16, 1));
-    const char *run = RUN
-    "--data rows.npy --k 3 --steps 600 --dead-after 2000 --out ";
+    const char *run = blob_text("%s", with_option(RUN "--data rows.npy --k 3 --steps 600 --out ",
+                                                  "--dead-after 2000"))
+                          .data;
     double fvu = number_after(shell_ok(formatted("%s one", run)).out, "fvu");
     shell_result many = shell_ok(formatted(MPIRUN "-n %d %s many", _i + 1, run));
     ck_assert_double_lt(fvu, 0.2);
@@ -132,8 +134,9 @@ static void assert_said_once(const char *command, int status, const char *cause)
 
 TEST(a_rank_that_fails_alone_aborts_the_job_and_says_why) {
     make_small_shards();
-    /* Only rank 1 has too many latents for its memory. */
-    assert_said_once(MPIRUN "-n 1 " SHORT "--out run : -n 1 " SHORT "--out run --latents 2B", 1,
+    /* Only rank 1 has too little memory for its latents. */
+#define LARGE "train_sae train --device cpu --threads 1 --data shards --latents 4M --out run"
+    assert_said_once(MPIRUN "-n 1 " LARGE " : -n 1 sh -c 'ulimit -d 200000; exec " LARGE "'", 1,
                      "rank 1: out of memory");
 }
 END_TEST

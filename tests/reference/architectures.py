@@ -71,8 +71,8 @@ def is_positive(z: Tensor) -> Tensor:
 class Model:
     """The weights, and what a step's loss needs beside them."""
 
-    def __init__(self, case: Case, start: dict[str, Tensor], target_variance: Tensor) -> None:
-        self.case, self.target_variance = case, target_variance
+    def __init__(self, case: Case, start: dict[str, Tensor], x: Tensor, y: Tensor) -> None:
+        self.case, self.input_mean, self.target_variance = case, x.mean(dim=0), variance(y)
         self.p = {name: weight.double().requires_grad_() for name, weight in start.items()}
         self.step = 0
         self.dead = torch.zeros(LATENTS, dtype=torch.bool)
@@ -80,10 +80,10 @@ class Model:
         self.steering = 0.0
 
     def project(self, x: Tensor) -> Tensor:
-        return (x if self.case.is_transcoder else x - self.p["b_dec"]) @ self.p["W_enc"].T
+        return (x - (self.input_mean if self.case.is_transcoder else self.p["b_dec"])) @ self.p["W_enc"].T
 
     def residual(self, f: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        skipped = x @ self.p["W_skip"].T if "W_skip" in self.p else 0
+        skipped = (x - self.input_mean) @ self.p["W_skip"].T if "W_skip" in self.p else 0
         return y - (f @ self.p["W_dec"] + self.p["b_dec"] + skipped)
 
     def aux_k(self, z: Tensor, e: Tensor) -> Tensor | float:
@@ -206,7 +206,7 @@ def update(m: Model, adam: torch.optim.Adam) -> None:
 
 def run(case: Case) -> dict[str, Tensor]:
     inputs, targets, start = starting_point(case)
-    m = Model(case, start, variance(targets.double()))
+    m = Model(case, start, inputs.double(), targets.double())
     adam = new_adam(m.p)
     history = []
     for x, y in zip(inputs.double().split(BATCH), targets.double().split(BATCH), strict=True):

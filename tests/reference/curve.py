@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 FIXTURE = Path(__file__).with_suffix(".safetensors")
-STEPS, BATCH, WIDTH, ATOMS, HARMONICS, K, SEED = 6, 8, 12, 5, 2, 3, 0
+STEPS, BATCH, WIDTH, ATOMS, HARMONICS, K, SEED = 6, 8, 12, 5, 2, 3, 1
 ADAM_EPS = 1.0  # so large that a step shows the gradient's size, and not only its sign
 NEAR_TIE = 5e-6  # f32 could rank a closer pair the other way
 
@@ -72,7 +72,8 @@ def run() -> dict[str, Tensor]:
     b = start.double().requires_grad_()
     adam = torch.optim.Adam([b], betas=(0.9, 0.99), eps=ADAM_EPS)
     losses = []
-    for step, x in enumerate(rows.double().split(BATCH)):
+    mean = rows.double().mean(dim=0)
+    for step, x in enumerate((rows - mean).split(BATCH)):
         e = x - sum(p.share for p in pursue(b, x, 32, 0))
         loss = e.square().sum(dim=1).mean()
         loss.backward()
@@ -82,7 +83,7 @@ def run() -> dict[str, Tensor]:
         b.data = unit_atoms(b.data)
         losses.append(loss.detach())
 
-    picks = pursue(b.detach(), rows[:BATCH].double(), 128, 2)
+    picks = pursue(b.detach(), rows[:BATCH] - mean, 128, 2)
     return {
         "rows": rows,
         "start": start,
@@ -91,7 +92,7 @@ def run() -> dict[str, Tensor]:
         "atoms": torch.stack([p.atom for p in picks], dim=1),
         "angles": torch.stack([p.angle for p in picks], dim=1).float(),
         "amplitudes": torch.stack([p.amplitude for p in picks], dim=1).float(),
-        "reconstruction": sum(p.share for p in picks).float(),
+        "reconstruction": (mean + sum(p.share for p in picks)).float(),
     }
 
 

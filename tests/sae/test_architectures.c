@@ -119,6 +119,8 @@ END_TEST
 DEVICE_TEST(a_transcoder_starts_centred_and_predicts_the_targets_mean) {
     saet_tensor rows[] = {planted_rows(BATCH, WIDTH, 1), planted_rows(BATCH, TARGET_WIDTH, 2)};
     saet_sae *sae = model_named("topk_skip_transcoder", NULL, rows);
+    saet_sae_save(c, sae, scratch_path("saved"));
+    sae = saet_sae_load(c, scratch_path("saved"), NULL, dev);
     saet_tensor z =
         saet_linear(c, rows[0], saet_sae_tensor(c, sae, "W_enc"), saet_sae_tensor(c, sae, "b_enc"));
     ASSERT_VALUES(saet_max(c, saet_abs(c, saet_mean(c, z, 0)), 0), 1e-6, 0);

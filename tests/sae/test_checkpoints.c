@@ -21,10 +21,13 @@ typedef struct {
     int64_t rows;
 } result;
 
+static double scale; /* 0: the loader's */
+
 /* A denoiser whose bias is frozen for the first steps, so that it has a step count of its own. */
 static result train_until(int64_t stop, saet_checkpoints *checkpoints) {
     const char *path = scratch_path("rows.npy");
-    const saet_stream_options *stream = SAET_STREAM(.paths = &path, .path_count = 1);
+    const saet_stream_options *stream =
+        SAET_STREAM(.paths = &path, .path_count = 1, .scale = scale);
     saet_loader *loader = saet_track_new_loader(c, checkpoints, "data", &stream, 1,
                                                 SAET_LOADER(.batch = 16, .device = dev));
     saet_rng rng = saet_rng_new(UINT64_MAX, 1);
@@ -75,7 +78,11 @@ DEVICE_TEST(a_users_checkpoint_of_format_1_still_resumes) {
     shell_ok("mv users checkpoints");
     result resumed = train_until(20, OPEN(.resume = true));
     shell_ok("rm -r checkpoints");
+    /* That release scaled by the mean norm. */
+    saet_tensor rows = saet_file_load(c, saet_file_open(c, scratch_path("rows.npy")), "", dev);
+    scale = sqrt(8) / saet_item(c, saet_mean(c, saet_row_norms(c, rows), 0));
     result whole = train_until(20, OPEN(.every_steps = SAET_CHECKPOINT_NEVER));
+    scale = 0;
     ASSERT_CLOSE(resumed.weight, whole.weight, 1e-4);
     ASSERT_CLOSE(resumed.bias, whole.bias, 1e-4);
     ASSERT_CLOSE(resumed.average, whole.average, 1e-4);

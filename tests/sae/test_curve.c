@@ -28,6 +28,7 @@ static saet_sae *stored_model(const char *name) {
 DEVICE_TEST(six_steps_match_pytorch) {
     saet_sae *sae = stored_model("start");
     saet_trainer_options options = default_training(sae, STEPS, BATCH);
+    options.lr = 0.05;
     options.adam_eps = 1; /* so that a step shows the gradient's size */
     saet_trainer *trainer = saet_trainer_new(c, sae, &options);
     saet_tensor rows = stored("rows");

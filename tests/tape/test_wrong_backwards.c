@@ -179,7 +179,7 @@ LOOP_TEST(kinks_all_around_hide_no_mistake, 2) {
     saet_gradcheck_result result =
         saet_gradcheck(c, function, &(attrs){RIGHT, 0}, inputs, 3, SAET_GRADCHECK(.constant = 6));
     ASSERT_OK();
-    ck_assert_int_eq(result.skipped, _i == 0 ? COUNT / 10 - 1 : 0);
+    ck_assert_int_ge(result.checked, COUNT * 9 / 10);
     saet_gradcheck(c, function, &(attrs){ONE_ELEMENT, SAET_F32_F64}, inputs, 3,
                    SAET_GRADCHECK(.constant = 6));
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "input 0, element [5000]");

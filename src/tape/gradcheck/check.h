@@ -14,7 +14,7 @@ typedef struct {
     saet_dtype dtype;
     double step, tolerance; /* the defaults */
     double rounding;        /* a generous bound on an output's, relative to its size */
-    double curvature;       /* times the step squared: a slope that is too small to judge */
+    double curvature;       /* times the step squared: a roughness that is still smooth */
     double step_ratio;      /* between one step and the next, where another is tried */
     int64_t most_groups;    /* of elements that move together. Their noise adds up */
 } working_precision;

@@ -16,7 +16,7 @@ static probe probe_with_step(check *k, int input, int64_t index, double step) {
     if (!saet_check_move(k, along, step)) return (probe){.is_smooth = false};
     difference d = saet_check_slope(k, k->cotangents, step);
     double speed = saet_check_speed(k, along, index), taped = k->inputs[input].gradient[index];
-    double least = k->precision->curvature * k->options.step * k->options.step;
+    double least = k->options.step * k->options.step;
     probe p = {.slope = d.slope / speed, .noise = d.noise / speed + least};
     p.is_smooth = isfinite(p.slope) && saet_check_is_smooth(k, d, fabs(d.slope));
     /* A slope near the differences' own noise is judged against that noise. */
