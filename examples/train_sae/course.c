@@ -122,6 +122,10 @@ static training_batch batch_after_break(saet_ctx *c, course *run) {
     return batch;
 }
 
+bool has_trained(const course *run) {
+    return run->step > 0 || !run->stop;
+}
+
 bool next_step(saet_ctx *c, course *run, training_batch *batch) {
     if (!saet_ok(c) || run->step >= run->s->steps) return false;
     if (saet_checkpoints_due(c, run->checkpoints, run->step)) save(c, run);
@@ -140,7 +144,7 @@ bool next_step(saet_ctx *c, course *run, training_batch *batch) {
         return true;
     }
     run->stop = agreed_stop(c);
-    if (run->stop) save(c, run);
+    if (run->stop && has_trained(run)) save(c, run);
     return false;
 }
 
@@ -176,7 +180,12 @@ void close_course(saet_ctx *c, const course *run) {
     const char *checkpoint = saet_checkpoints_latest(c, run->checkpoints);
     if (run->stop) {
         run->s->stopped_by = run->stop;
-        say("stopped (%s) and saved %s; add --resume to go on", strsignal(run->stop), checkpoint);
+        if (!checkpoint)
+            say("stopped (%s) before the first step; add --resume to start again",
+                strsignal(run->stop));
+        else
+            say("stopped (%s) and saved %s; add --resume to go on", strsignal(run->stop),
+                checkpoint);
     } else if (run->failure != SAET_OK) {
         if (run->data_broke) say("saved %s; add --resume to go on", checkpoint);
         saet_fail(c, run->failure, "%s", run->cause);

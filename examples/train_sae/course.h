@@ -31,6 +31,8 @@ bool next_step(saet_ctx *c, course *run, training_batch *batch);
 bool take_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *rows);
 /* After that: the batch comes again when the run is resumed. */
 void take_back_step(saet_ctx *c, course *run, const training_batch *batch);
+/* False if a stop came before the first step was done, so that there is nothing to save. */
+bool has_trained(const course *run);
 /* True if the steps were cut short, by a signal or by the data. */
 bool was_interrupted(const course *run);
 /* Saves the last checkpoint of a run that was not, once the trainers are flushed. */

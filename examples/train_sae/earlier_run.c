@@ -76,13 +76,20 @@ static void inherit_tracked_options(settings *s) {
 /* "--k 16,32 --lr 1e-3,1e-2" */
 static void inherit_lists(settings *s) {
     const char *text = json_string_value(tracked_setting(s, "the sweep"));
-    if (!text || s->list_count > 0) return;
-    char *rest = s->earlier->lists = strdup(text);
+    char *rest = s->earlier->lists = text ? strdup(text) : NULL;
+    int placed = 0;
     for (const char *name; (name = strsep(&rest, " ")) && rest;) {
         const option *o = option_named(name + strspn(name, "-"), TRAIN);
         char *values = strsep(&rest, " ");
         if (o && o->sweeps && !s->given[o - options])
             s->given[o - options] = set_list(s, o, values);
+        /* The lists' order names the runs. */
+        for (int i = placed; i < s->list_count; i++) {
+            value_list list = s->lists[i];
+            if (list.option != o) continue;
+            s->lists[i] = s->lists[placed];
+            s->lists[placed++] = list;
+        }
     }
 }
 
@@ -109,15 +116,23 @@ static json_t *read_state(saet_ctx *c, const char *checkpoint) {
     return state;
 }
 
+static const json_t *loader_setting(const settings *s, const char *name) {
+    const json_t *data = s->earlier ? json_object_get(s->earlier->state, "data") : NULL;
+    return json_object_get(json_object_get(json_object_get(data, "loader"), "settings"), name);
+}
+
+bool began_with_first_release(const settings *s) {
+    return json_integer_value(loader_setting(s, "the version of the loader's order")) == 1;
+}
+
 void inherit_options(saet_ctx *c, settings *s, const char *checkpoint) {
     if (!checkpoint || !s->earlier) return;
     s->earlier->state = read_state(c, checkpoint);
     inherit_tracked_options(s);
     inherit_lists(s);
-    const json_t *loader = json_object_get(json_object_get(s->earlier->state, "data"), "loader");
     static const char *const loaders[] = {"buffer", "holdout", "drop-outliers"};
     for (size_t i = 0; i < sizeof loaders / sizeof *loaders; i++)
-        inherit(s, loaders[i], json_object_get(json_object_get(loader, "settings"), loaders[i]));
+        inherit(s, loaders[i], loader_setting(s, loaders[i]));
     inherit(s, "width", json_object_get(s->earlier->record, "width"));
     inherit(s, "target-width", json_object_get(s->earlier->record, "target_width"));
     inherit_target(c, s);

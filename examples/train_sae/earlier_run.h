@@ -13,6 +13,8 @@ void inherit_saving(saet_ctx *c, settings *s);
 void inherit_options(saet_ctx *c, settings *s, const char *checkpoint);
 /* Those of the model that is tracked under this name, if the run is resumed. */
 void inherit_model_options(saet_ctx *c, settings *s, const char *name);
+/* True if the run is resumed, and its loader has that release's rules. */
+bool began_with_first_release(const settings *s);
 /* The settings point into it, so this comes last. NULL is allowed. */
 void free_earlier_run(struct earlier_run *earlier);
 

@@ -155,7 +155,7 @@ static int finish_runs(saet_ctx *c, sweep *all) {
     if (running > 0) save_finished_course(c, &all->course);
     running = 0;
     for (sweep_run *run = all->runs; run < end && saet_ok(c); run++) {
-        save_model(run->c, &run->s, run->trainer);
+        if (has_trained(&all->course)) save_model(run->c, &run->s, run->trainer);
         is_running(c, run);
     }
     if (saet_ok(c) && !was_interrupted(&all->course))

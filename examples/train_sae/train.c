@@ -61,7 +61,7 @@ void run_train(saet_ctx *c, saet_device device, settings *s) {
     }
     progress_finish(c, &run.progress, trainer);
     save_finished_course(c, &run);
-    save_model(c, s, trainer);
+    if (has_trained(&run)) save_model(c, s, trainer);
     saet_trainer_free(c, trainer);
     if (!was_interrupted(&run)) evaluate_held_out(c, s, sae, run.loader);
     close_course(c, &run);

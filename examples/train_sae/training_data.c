@@ -1,6 +1,7 @@
 #include "training_data.h"
 
 #include "commands.h"
+#include "earlier_run.h"
 #include "init.h"
 #include "output.h"
 #include "report/hooks.h"
@@ -10,7 +11,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MOST_HELD_OUT = 32768, LATENTS_PER_DIMENSION = 8, USUAL_OUTLIER_FACTOR = 10 };
+enum { MOST_HELD_OUT = 32768, LATENTS_PER_DIMENSION = 8 };
 
 static bool reads_a_pipe(const settings *s) {
     const char *path = s->data.paths[0];
@@ -40,8 +41,7 @@ static void settle_length(saet_ctx *c, settings *s) {
         s->holdout = s->tokens / 20 < MOST_HELD_OUT ? s->tokens / 20 : MOST_HELD_OUT;
 }
 
-/* A producer that is asked for as many rows as the trainer leaves it short by the held-out rows and
-   the outliers. One that sends less than even that has failed. */
+/* A producer that sends less than this has failed. */
 static int64_t least_pipe_rows(const settings *s) {
     return s->tokens > s->batch ? s->tokens - s->batch : 0;
 }
@@ -77,8 +77,7 @@ saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s,
                                .drop_outliers = outlier_factor(s),
                                .stop = &stop_signal,
                                .pipe_rows = least_pipe_rows(s)};
-    /* A loader in file order would give every row, as it must for encoding. */
-    if (s->no_shuffle && how.drop_outliers == 0) how.drop_outliers = USUAL_OUTLIER_FACTOR;
+    if (how.drop_outliers == 0) how.drop_outliers = SAET_REPLACE_OUTLIERS;
     if (!saet_ok(c)) return NULL;
     saet_loader *loader =
         open_data(c, s, strcmp(s->normalize, "none") == 0 ? 1 : 0, checkpoints, how);
@@ -87,6 +86,10 @@ saet_loader *open_training_data(saet_ctx *c, saet_device device, settings *s,
     check_names(c, s, loader);
     if (s->latents == UNSET) s->latents = LATENTS_PER_DIMENSION * saet_loader_width(c, loader, 0);
     if (s->tokens == UNSET) s->tokens = rows_in(c, s->epochs, saet_loader_rows(c, loader));
+    /* So that a producer and the trainer can be given the same --tokens. */
+    if (saet_loader_rows(c, loader) < 0 && s->steps == UNSET && s->holdout < how.pipe_rows &&
+        !began_with_first_release(s))
+        s->tokens -= s->holdout;
     s->steps = s->tokens / s->batch + (s->tokens % s->batch > 0);
 
     const char *warning = saved ? saet_sae_data_warning(c, saved, loader) : NULL;
@@ -106,8 +109,7 @@ training_batch next_batch(saet_ctx *c, const settings *s, saet_loader *loader) {
 }
 
 void check_pipe_length(saet_ctx *c, const settings *s, const saet_loader *loader, int64_t rows) {
-    /* A producer that is asked for as many rows as the trainer has done its part. */
-    if (rows + s->holdout < s->tokens && saet_ok(c) && saet_loader_rows(c, loader) < 0)
+    if (rows < s->tokens && saet_ok(c) && saet_loader_rows(c, loader) < 0)
         say("warning: the pipe ended after %" PRId64 " of %" PRId64 " training rows", rows,
             s->tokens);
 }

@@ -38,7 +38,7 @@ static void say_that_it_goes_on(double now) {
 }
 
 static void hasten_stop(double waited) {
-    if (waited >= 0.5) stop_is_overdue = 1;
+    if (waited >= 0.25) stop_is_overdue = 1;
     if (waited < 1 || watch.kind != NOTHING_TO_SAVE) return;
     say("stopped (%s) while %s", strsignal(stop_signal), watch.doing);
     _exit(STOPPED_BY_SIGNAL + stop_signal);

@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <stdint.h>
 
-/* Set once a stop has waited for half a second. For saet_interrupt_when. */
+/* Set once a stop has waited for a quarter of a second. For saet_interrupt_when. */
 extern volatile sig_atomic_t stop_is_overdue;
 
 typedef enum {

@@ -36,6 +36,8 @@ typedef struct {
 #define SAET_HOLDOUT_AUTO (-1)
 /* For `drop_outliers`: no row is an outlier. */
 #define SAET_KEEP_OUTLIERS (-1)
+/* For `drop_outliers`: as 0, but with `in_order` too. */
+#define SAET_REPLACE_OUTLIERS (-2)
 
 typedef struct {
     size_t size;

@@ -121,13 +121,12 @@ static bool add_batch(saet_ctx *c, evaluation *run) {
     for (int i = 1; i < streams; i++) run->batch[i] = next_rows(c, run, i);
     saet_sae_check_rows(c, run->sae, run->batch);
     saet_tensor is_outlier = saet_find_outliers(c, run->regions, run->batch, streams);
-    saet_tensor outliers = saet_nonzero(c, is_outlier, -1);
-    if (saet_count(c, outliers) == 0) {
+    if (saet_is_none(is_outlier) || saet_item(c, saet_sum(c, is_outlier, 0)) == 0) {
         add_rows(c, run, &run->usual, run->batch);
     } else {
         saet_tensor is_usual = saet_equal(c, is_outlier, saet_constant(c, is_outlier, 0));
         add_part(c, run, &run->usual, saet_nonzero(c, is_usual, -1));
-        add_part(c, run, &run->outliers, outliers);
+        add_part(c, run, &run->outliers, saet_nonzero(c, is_outlier, -1));
     }
     return saet_ok(c);
 }
@@ -170,8 +169,39 @@ static totals totals_of(saet_ctx *c, const saet_sae *sae, const tally *t) {
     return sum;
 }
 
-static saet_evaluation summarise(saet_ctx *c, const evaluation *run) {
+/* A row's |x - o|^2 is |x - p|^2 + 2 (x - p).(p - o) + |p - o|^2, for the two origins p and o. */
+static void merge_outliers(saet_ctx *c, evaluation *run) {
+    double rows = (double)run->outliers.rows;
+    for (int i = run->sae->arch.first_target; i < run->sae->arch.streams; i++) {
+        const stream_sums *into = &run->usual.sums[i], *from = &run->outliers.sums[i];
+        saet_tensor shift = saet_cast(c, saet_sub(c, from->origin, into->origin), SAET_F64);
+        saet_tensor offset = saet_add(c, from->offset, saet_scale(c, shift, rows));
+        saet_tensor more = saet_sum(c, saet_mul(c, shift, saet_add(c, from->offset, offset)), 0);
+        saet_accumulate(c, into->offset, offset);
+        saet_accumulate(c, into->figures, from->figures);
+        saet_accumulate(c, saet_slice(c, into->figures, 0, ROW_SPREAD, ROW_SPREAD + 1),
+                        saet_unsqueeze(c, more, 0));
+        saet_fill(c, from->figures, 0);
+    }
+    saet_accumulate(c, run->usual.fired, run->outliers.fired);
+    run->usual.rows += run->outliers.rows;
+    run->outliers.rows = 0;
+}
+
+/* A pipe's sample is its first rows, and later ones may differ. Files need no such second look. */
+static bool data_has_moved_on(saet_ctx *c, const evaluation *run) {
+    const saet_evaluate_options *o = &run->options;
+    if (!o->loader || saet_loader_rows(o->loader_ctx, o->loader) >= 0 || o->outlier_factor != 0 ||
+        saet_loader_outlier_option(o->loader_ctx, o->loader) != 0)
+        return false;
+    totals far = totals_of(c, run->sae, &run->outliers);
+    return are_part_of_the_data(run->outliers.rows, run->usual.rows + run->outliers.rows,
+                                sqrt(far.from_mean), sqrt(far.from_origin));
+}
+
+static saet_evaluation summarise(saet_ctx *c, evaluation *run) {
     const saet_sae *sae = run->sae;
+    if (data_has_moved_on(c, run)) merge_outliers(c, run);
     totals usual = totals_of(c, sae, &run->usual), far = totals_of(c, sae, &run->outliers);
     double rows = (double)run->usual.rows, latents = (double)sae->latents;
     double fired = total_over_latents(c, run->usual.fired);

@@ -45,14 +45,13 @@ usual_region saet_usual_region(saet_ctx *c, const saet_sae *sae,
 
 saet_tensor saet_find_outliers(saet_ctx *c, const usual_region *regions, const saet_tensor *batch,
                                int streams) {
-    saet_tensor found = saet_temporary(c, saet_zeros(c, SAET_SHAPE(saet_dim(c, batch[0], 0)),
-                                                     SAET_BOOL, saet_device_of(c, batch[0])));
+    saet_tensor found = SAET_NONE;
     for (int i = 0; i < streams; i++) {
         if (regions[i].radius == 0) continue;
         saet_tensor distances = saet_row_norms(c, saet_sub(c, batch[i], regions[i].centre));
         saet_tensor far =
             saet_greater(c, distances, saet_constant(c, distances, regions[i].radius));
-        found = saet_where(c, far, far, found);
+        found = saet_is_none(found) ? far : saet_where(c, far, far, found);
     }
     return found;
 }

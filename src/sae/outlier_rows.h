@@ -13,7 +13,7 @@ typedef struct {
 /* For one stream of the data that the options name. The centre lives like an op's result. */
 usual_region saet_usual_region(saet_ctx *c, const saet_sae *sae,
                                const saet_evaluate_options *options, int stream);
-/* bool [rows]: true where any stream's row is outside its region. */
+/* bool [rows]: true where any stream's row is outside its region. Null if none can be. */
 saet_tensor saet_find_outliers(saet_ctx *c, const usual_region *regions, const saet_tensor *batch,
                                int streams);
 

@@ -92,6 +92,33 @@ DEVICE_LOOP_TEST(outliers_are_found_where_the_median_norm_hides_them, 2) {
 }
 END_TEST
 
+TEST(first_tokens_are_outliers_even_in_very_short_contexts) {
+    saet_tensor rows = planted_rows(ROWS, WIDTH, 1);
+    saet_assign(c, positions(rows, 0, 12),
+                saet_add(c, positions(rows, 0, 12), saet_constant(c, rows, 200)));
+    save_rows("rows.npy", rows);
+    shell_result run = shell_ok(TOP_3 "--data rows.npy --out run");
+    ck_assert_double_eq_tol(figure(run, "fvu"), 0.3, 0.2);
+    ck_assert_double_eq(figure(shell_ok(EVAL "--sae run --data rows.npy"), "outlier_rows"), 1200);
+}
+END_TEST
+
+DEVICE_LOOP_TEST(a_pipe_whose_rows_grow_after_its_sample_has_no_outliers, 2) {
+    save_rows("0.npy", planted_rows(17000, WIDTH, 1));
+    save_rows("1.npy", saet_add(c, noise(17000, 40), saet_full(c, 9, SAET_SCALAR, SAET_F32, dev)));
+    shell_result run =
+        shell_ok(formatted("cat 0.npy 1.npy | " TRAIN "--k 3 --data - --tokens 34000 "
+                           "--buffer 2000 --out run %s",
+                           _i ? "--no-shuffle" : ""));
+    ASSERT_CONTAINS(run.err, "trained on 32300 rows");
+    shell_result piped = shell_ok("cat 0.npy 1.npy | " EVAL "--sae run --data -");
+    shell_result all = shell_ok(EVAL "--sae run --data 0.npy 1.npy --drop-outliers 0");
+    ck_assert_double_eq_tol(figure(piped, "fvu"), figure(all, "fvu"), 1e-5);
+    ck_assert_double_eq(figure(piped, "\nrows"), 34000);
+    ck_assert_double_eq_tol(figure(run, "fvu"), figure(all, "fvu"), 0.05);
+}
+END_TEST
+
 TEST(a_large_part_of_the_data_is_no_outlier) {
     saet_tensor rows = planted_rows(ROWS, WIDTH, 1), large = positions(rows, 0, 10);
     saet_assign(c, large, saet_scale(c, large, 100));
@@ -184,6 +211,8 @@ TEST(a_pipe_of_as_many_rows_as_the_trainer_wants_is_no_cause_for_a_warning) {
     shell_result run = shell_ok("cat rows.npy | " TRAIN "--k 3 --data - --tokens 3200 --out run");
     ck_assert_msg(!strstr(run.err, "warning"), "%.900s", run.err);
     ck_assert_double_eq(figure(run, "\nrows"), 160);
+    ASSERT_CONTAINS(run.err, "48 steps of 64 rows");
+    ASSERT_CONTAINS(run.err, "trained on 3040 rows");
 }
 END_TEST
 

@@ -93,6 +93,13 @@ TEST(an_option_with_two_values_is_refused) {
 }
 END_TEST
 
+TEST(a_sweep_resumes_with_some_of_its_lists) {
+    make_small_shards();
+    shell_ok(INTO_ALL "--k 2,4 --lr 1e-3,1e-2");
+    ASSERT_CONTAINS(shell_ok(INTO_ALL "--lr 1e-3,1e-2 --resume").out, "k4_lr1e-2");
+}
+END_TEST
+
 DEVICE_TEST(resuming_needs_only_the_data_and_the_folder) {
     make_small_shards();
     shell_ok(SMALL_RUN "--data shards --target targets.npy --out whole --arch jumprelu --l1 0.5 "

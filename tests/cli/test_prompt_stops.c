@@ -19,13 +19,12 @@ static const char *const slow_steps[] = {"--k 500", "--k 1,500"};
 
 LOOP_TEST(a_long_step_is_given_up, COUNT_OF(slow_steps)) {
     make_noise();
-    /* In the sweep, the first run takes its step and the second does not. */
     const char *started = _i == 0 ? "taking a step" : "k 500";
     shell_result run =
         shell(formatted(CURVES "--latents 2000 --batch 2048 %s " WHEN_IT_SAYS("%s") THEN_STOP,
                         slow_steps[_i], started));
     ck_assert_msg(run.status == 128 + SIGTERM, "%d: %.900s", run.status, run.err);
-    ASSERT_CONTAINS(run.err, "step-000000000.safetensors; add --resume");
+    ASSERT_CONTAINS(run.err, "before the first step");
 }
 END_TEST
 
@@ -41,5 +40,20 @@ TEST(scoring_and_encoding_end_too) {
                 "codes.npz " WHEN_IT_SAYS("encoding: .* of 16384 rows") THEN_STOP);
     ck_assert_msg(run.status == 128 + SIGTERM, "%d: %.900s", run.status, run.err);
     shell_ok("! ls -A | grep codes");
+}
+END_TEST
+
+#define SWEEP                                                                                      \
+    CURVES "--latents 300 --k 1,24 --batch 256 --steps 3 --holdout 0 --checkpoint-every 9 "
+
+TEST(a_sweep_that_is_stopped_within_a_step_ends_with_the_same_bits) {
+    make_noise();
+    shell_ok(SWEEP "&& mv run whole");
+    /* By then the first run has taken its second step, and the other is busy with it. */
+    shell(SWEEP "& until test \"$(cat run/k1/metrics.jsonl | wc -l)\" -ge 2; do sleep 0.01; done "
+                "2>/dev/null; kill $!; wait $!");
+    shell_ok(SWEEP "--resume");
+    assert_same_run("whole/k1", "run/k1");
+    assert_same_run("whole/k24", "run/k24");
 }
 END_TEST

@@ -129,9 +129,10 @@ LOOP_TEST(every_mistake_is_caught_and_no_twin, COUNT_OF(kernels) * COUNT_OF(shap
 }
 END_TEST
 
-LOOP_TEST(so_too_among_a_million_elements, COUNT_OF(kernels) * MISTAKES) {
-    int kernel = _i % COUNT_OF(kernels);
-    mistake m = (mistake)(_i / COUNT_OF(kernels));
+/* A mistake in f32 alone shows only after the whole check in f64, so just the hardest is tried. */
+LOOP_TEST(so_too_among_a_million_elements, 2 * MISTAKES + 1) {
+    int kernel = _i == 2 * MISTAKES ? 1 : _i % 2 * 2;
+    mistake m = _i == 2 * MISTAKES ? ONE_ELEMENT : (mistake)(_i / 2);
     saet_shape of = SAET_SHAPE(1000, 1001);
 #ifdef __SANITIZE_ADDRESS__
     of = SAET_SHAPE(100, 101); /* it takes the same paths, and there a million take minutes */
@@ -140,7 +141,7 @@ LOOP_TEST(so_too_among_a_million_elements, COUNT_OF(kernels) * MISTAKES) {
     saet_gradcheck_options *options = SAET_GRADCHECK(.constant = 2);
     if (m != RIGHT) {
         assert_caught(kernel, m, of, options);
-    } else if (kernels[kernel].wrong_in == SAET_F32_F64) {
+    } else {
         saet_gradcheck_result result = check(kernel, m, of, options);
         ASSERT_OK();
         ck_assert_int_eq(result.checked, of.dims[0] * of.dims[1]);
@@ -201,5 +202,19 @@ TEST(a_wrong_f32_forward_is_caught_too) {
                             normals(1, SAET_SHAPE(9), SAET_F32)};
     saet_gradcheck_op(c, &op, inputs, 2, &(attrs){RIGHT, 0}, sizeof(attrs), NULL);
     ASSERT_ERROR(SAET_ERROR_GRADIENT, "halved, output 0, element [4]: its f32 forward gives");
+}
+END_TEST
+
+static void softmax_in_f32(saet_ctx *own, const saet_tensor *in, saet_tensor *out, void *factor) {
+    out[0] =
+        saet_softmax(own, saet_scale(own, saet_cast(own, in[0], SAET_F32), *(double *)factor), 1);
+}
+
+DEVICE_LOOP_TEST(a_sharp_function_in_f32_passes, 2) {
+    /* Large inputs, and small ones on which it turns as fast. */
+    double size = _i ? 0.02 : 10, factor = _i ? 50 : 1;
+    saet_tensor x = saet_scale(c, normals(1, SAET_SHAPE(16, 64), SAET_F32), size);
+    saet_gradcheck(c, softmax_in_f32, &factor, &x, 1, NULL);
+    ASSERT_OK();
 }
 END_TEST

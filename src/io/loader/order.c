@@ -1,7 +1,6 @@
 #include "io/loader/order.h"
 
 #include "io/common.h"
-#include "io/loader/outliers.h"
 #include "saetape/random.h"
 
 #include <stdlib.h>
@@ -156,7 +155,8 @@ int64_t saet_order_shuffle(const row_order *order, int64_t window, const row_kin
     for (int64_t slot = 0; slot < listed; slot++) of_kind[kinds[slot]]++;
     int64_t all = of_kind[USUAL_ROW] + of_kind[OUTLIER_ROW];
     /* The data has moved on since the sample, as a pipe's may. */
-    if (outliers == ANOTHER_ROW && !are_rare(of_kind[OUTLIER_ROW], all)) outliers = THE_OUTLIER;
+    if (outliers == ANOTHER_ROW && of_kind[OUTLIER_ROW] > of_kind[USUAL_ROW])
+        outliers = THE_OUTLIER;
 
     for (int32_t slot = 0; slot < listed; slot++)
         if (kinds[slot] == USUAL_ROW || (kinds[slot] == OUTLIER_ROW && outliers == THE_OUTLIER))

@@ -1,4 +1,4 @@
-/* What an outlier is: a rare row that lies many times as far from the centre as the median row.
+/* What an outlier is: a row that lies many times as far from the centre as the median row.
    The first token of a context gives one in most language models. A few of them would have nearly
    all of the variance, and so decide the scale, the loss and the FVU. */
 #ifndef SAETAPE_IO_LOADER_OUTLIERS_H
@@ -8,9 +8,12 @@
 
 enum { USUAL_OUTLIER_FACTOR = 10 };
 
-/* More than a fifth of the rows are no outliers, but a part of the data. */
-static inline bool are_rare(int64_t rows, int64_t among) {
-    return rows * 5 <= among;
+/* Rows that lie far out are a part of the data, and no outliers, if they are over a fifth of all
+   and unlike each other. The two sizes are their distances from their own centre and from that of
+   all. */
+static inline bool are_part_of_the_data(int64_t rows, int64_t among, double spread,
+                                        double distance) {
+    return rows * 5 > among && spread * 4 > distance;
 }
 
 typedef struct {

@@ -27,6 +27,7 @@ static const char *problem_with(const saet_loader_options *o) {
     if (o->epochs < 0) return "epochs must not be negative";
     if (o->pipe_rows < 0) return "pipe_rows must not be negative";
     if (o->drop_outliers != 0 && o->drop_outliers != SAET_KEEP_OUTLIERS &&
+        o->drop_outliers != SAET_REPLACE_OUTLIERS &&
         !(o->drop_outliers > 1 && isfinite(o->drop_outliers)))
         return "factor for dropping outliers must be above 1";
     return NULL;
@@ -253,13 +254,15 @@ static void choose_rules(saet_loader *loader) {
     saet_loader_options *o = &loader->options;
     dataset *data = &loader->data;
     data->first_rules = saet_state_has_first_rules(o->resume);
-    if (data->first_rules && o->drop_outliers == SAET_KEEP_OUTLIERS) o->drop_outliers = 0;
+    bool replaces = !o->in_order || o->drop_outliers == SAET_REPLACE_OUTLIERS;
+    if (o->drop_outliers == SAET_REPLACE_OUTLIERS || (data->first_rules && o->drop_outliers < 0))
+        o->drop_outliers = 0;
     if (o->drop_outliers > 0) {
         data->outlier_factor = o->drop_outliers;
         data->outliers = NOTHING;
     } else if (o->drop_outliers == 0 && !data->first_rules) {
         data->outlier_factor = USUAL_OUTLIER_FACTOR;
-        data->outliers = o->in_order ? THE_OUTLIER : ANOTHER_ROW;
+        data->outliers = replaces ? ANOTHER_ROW : THE_OUTLIER;
     }
 }
 

@@ -33,13 +33,16 @@ static bool agrees(const check *k, probe p) {
 static probe best_probe(check *k, int input, int64_t index) {
     double step = k->options.step, ratio = k->precision->step_ratio;
     probe p = probe_with_step(k, input, index, step);
+    /* A step that f32 can resolve is wide, and a function may bend too much within it. */
+    for (int i = 0; i < 2 && !p.is_smooth && k->precision->dtype == SAET_F32; i++)
+        p = probe_with_step(k, input, index, step /= ratio);
     /* Rounding hides a faint slope, as of a mean over many elements, and a wider step shows it. */
     if (p.is_smooth && !p.is_clear && k->inputs[input].gradient[index] != 0) {
-        probe wider = probe_with_step(k, input, index, step *= 4 * ratio);
-        if (wider.is_smooth)
+        probe wider = probe_with_step(k, input, index, 4 * ratio * step);
+        if (wider.is_smooth) {
             p = wider;
-        else
-            step = k->options.step;
+            step *= 4 * ratio;
+        }
     }
     if (!p.is_smooth || agrees(k, p)) return p;
     /* A wrong gradient is wrong at any step, unlike a kink that passed for smooth. */
