@@ -74,9 +74,10 @@ static void inherit_tracked_options(settings *s) {
 }
 
 /* "--k 16,32 --lr 1e-3,1e-2" */
-static void inherit_lists(settings *s) {
+static void inherit_lists(saet_ctx *c, settings *s) {
     const char *text = json_string_value(tracked_setting(s, "the sweep"));
-    char *rest = s->earlier->lists = text ? strdup(text) : NULL;
+    char *rest = s->earlier->lists = text ? saet_realloc(c, NULL, strlen(text) + 1, 1) : NULL;
+    if (rest) memcpy(rest, text, strlen(text) + 1);
     int placed = 0;
     for (const char *name; (name = strsep(&rest, " ")) && rest;) {
         const option *o = option_named(name + strspn(name, "-"), TRAIN);
@@ -129,7 +130,7 @@ void inherit_options(saet_ctx *c, settings *s, const char *checkpoint) {
     if (!checkpoint || !s->earlier) return;
     s->earlier->state = read_state(c, checkpoint);
     inherit_tracked_options(s);
-    inherit_lists(s);
+    inherit_lists(c, s);
     static const char *const loaders[] = {"buffer", "holdout", "drop-outliers"};
     for (size_t i = 0; i < sizeof loaders / sizeof *loaders; i++)
         inherit(s, loaders[i], loader_setting(s, loaders[i]));

@@ -68,7 +68,8 @@ void try_saved_model(saet_ctx *c, saet_device device, settings *s, const saet_sa
     settings first = combination(c, s, 0, folder); /* a sweep may list --k or --l1 */
     bool needs_k = sparsity_is_unknown(c, &first, saved);
     if (!s->resumed && needs_k && !has_setting(saet_sae_arch(c, saved), "k"))
-        saet_fail(c, SAET_ERROR_ARGUMENT, "%s states no penalty, and any other would change its L0: give --l1", s->init);
+        saet_fail(c, SAET_ERROR_ARGUMENT,
+                  "%s states no penalty, and any other would change its L0: give --l1", s->init);
     if (s->resumed || !(needs_k || saet_sae_possible_transcoder(c, saved))) return;
 
     saet_evaluation result = evaluate_on_sample(c, device, s, loader);

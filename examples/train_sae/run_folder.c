@@ -38,12 +38,14 @@ static void visit_sweep_runs(saet_ctx *c, const settings *s,
                              void (*visit)(saet_ctx *c, const settings *run, void *extra),
                              void *extra) {
     DIR *listing = s->out ? opendir(s->out) : NULL;
+    if (s->out && !listing && errno != ENOENT && errno != ENOTDIR)
+        saet_fail(c, SAET_ERROR_IO, "cannot list %s: %s", s->out, strerror(errno));
     if (!listing) return;
     char folder[PATH_MAX];
     settings run = *s;
     run.out = folder;
     for (struct dirent *item; (item = readdir(listing)) && locate(c, s, item->d_name, folder);)
-        if (was_made_by_sweep(folder, item->d_name)) visit(c, &run, extra);
+        if (was_made_by_sweep(c, folder, item->d_name)) visit(c, &run, extra);
     closedir(listing);
 }
 
@@ -152,7 +154,8 @@ static void read_first_run_json(saet_ctx *c, const settings *s, void *found) {
     json_t **record = found;
     if (*record || !saet_ok(c)) return;
     *record = read_object_if_there(c, s->out, "run.json");
-    saet_clear_error(c); /* the checkpoint has all that training needs */
+    /* The checkpoint has all that training needs. */
+    if (saet_error_status(c) == SAET_ERROR_INPUT) saet_clear_error(c);
 }
 
 json_t *read_run_json(saet_ctx *c, const settings *s) {

@@ -44,7 +44,7 @@ static void hasten_stop(double waited) {
     _exit(STOPPED_BY_SIGNAL + stop_signal);
 }
 
-static void *keep_watch(void *unused) {
+void *keep_watch(void *unused) {
     pthread_mutex_lock(&watch.lock);
     for (double stopped_at = INFINITY; watch.doing;) {
         double now = clock_seconds();

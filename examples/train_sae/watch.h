@@ -18,6 +18,8 @@ void begin_phase(const char *doing, at_a_stop kind);
 /* The same for a phase that goes through so many rows, or -1 if that is not known. */
 void begin_phase_of_rows(const char *doing, at_a_stop kind, int64_t rows);
 void note_rows_done(int64_t rows);
+/* The thread's own function, which runs until end_phases. */
+void *keep_watch(void *unused);
 /* Ends the thread. */
 void end_phases(void);
 

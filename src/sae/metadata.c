@@ -23,7 +23,10 @@ void saet_sae_merge_metadata(saet_ctx *c, saet_sae *sae, json_t *metadata) {
 void saet_sae_take_metadata(saet_ctx *c, saet_sae *sae, saet_ctx *owner,
                             const saet_loader *loader) {
     check_origin(c, owner, loader);
-    json_t *origin = json_deep_copy(saet_loader_origin(owner, loader, 0));
+    /* A copy, as the loader's threads read its own. */
+    const json_t *given = saet_loader_origin(owner, loader, 0);
+    json_t *origin = json_deep_copy(given);
+    if (given && !origin) saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the model's metadata");
     saet_sae_merge_metadata(c, sae, origin);
     json_decref(origin);
     if (sae->arch.first_target == 0) return;

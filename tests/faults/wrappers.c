@@ -1,4 +1,5 @@
 /* The calls that can be made to fail. CMakeLists.txt has the linker wrap each name given here. */
+#include "../../examples/train_sae/watch.h"
 #include "faults/trials.h"
 #include "io/lock.h"
 
@@ -72,11 +73,11 @@ WRAPPER(void, free, void *block) {
 }
 
 /* A thread runs to its end at once, so that every trial makes its calls in the same order. A
-   lock's heartbeat has no end of its own, and no trial needs it. */
+   lock's heartbeat and the watch have no end of their own, and no trial needs them. */
 WRAPPER(int, pthread_create, void *thread, void *attributes, void *(*run)(void *), void *argument) {
     (void)thread, (void)attributes;
     if (must_fail(MEMORY, "pthread_create", EAGAIN)) return EAGAIN;
-    if (run != saet_lock_beat) run(argument);
+    if (run != saet_lock_beat && run != keep_watch) run(argument);
     return 0;
 }
 

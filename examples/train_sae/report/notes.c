@@ -2,7 +2,6 @@
 
 #include "files.h"
 
-#include <stdio.h>
 #include <string.h>
 
 static json_t *read_notes(saet_ctx *c, const char *folder) {
@@ -27,10 +26,9 @@ void note_start(saet_ctx *c, const char *folder, bool resumed, const char *sweep
     save_notes(c, folder, notes);
 }
 
-bool was_made_by_sweep(const char *folder, const char *name) {
-    char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/%s", folder, NOTES_FILE);
-    json_t *notes = json_load_file(path, 0, NULL);
+bool was_made_by_sweep(saet_ctx *c, const char *folder, const char *name) {
+    json_t *notes = read_object_if_there(c, folder, NOTES_FILE);
+    if (saet_error_status(c) == SAET_ERROR_INPUT) saet_clear_error(c); /* then they are not ours */
     const char *noted = json_string_value(json_object_get(notes, "sweep_name"));
     bool was = noted && strcmp(noted, name) == 0;
     json_decref(notes);

@@ -15,6 +15,6 @@ void note_warning(saet_ctx *c, const char *folder, const char *warning);
 /* Only the first failure since the start counts. */
 void note_end(saet_ctx *c, const char *folder, saet_status status, const char *error, bool stopped);
 /* True if a sweep made this folder, under the name that it has now. */
-bool was_made_by_sweep(const char *folder, const char *name);
+bool was_made_by_sweep(saet_ctx *c, const char *folder, const char *name);
 
 #endif

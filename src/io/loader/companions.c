@@ -46,7 +46,7 @@ static json_t *origin_of(saet_ctx *c, const catalog *cat, const entry *values) {
     json_t *hook_out = json_object_get(origin, "hook_name_out");
     const entry *input = saet_catalog_find(cat, "activation");
     if (hook_out && strcmp(values->name, "target") == 0)
-        json_object_set(origin, "hook_name", hook_out);
+        saet_json_set(c, origin, "hook_name", json_incref(hook_out));
     else if (input && input != values)
         json_object_del(origin, "hook_name");
     json_object_del(origin, "hook_name_out");

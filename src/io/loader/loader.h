@@ -91,8 +91,8 @@ void saet_ranks_merge_batch(saet_ctx *c, saet_loader *loader);
 
 /* In state.c: the steps of resuming. */
 
-/* True if a saved state, which may be NULL or damaged, has version 1. */
-bool saet_state_has_first_rules(const char *text);
+/* True if a saved state, which may be NULL, has version 1. */
+bool saet_state_has_first_rules(saet_ctx *c, const char *text);
 /* Parses a saved state, and sets the loader's place from it. NULL on error. */
 json_t *saet_state_parse(saet_ctx *c, saet_loader *loader, const char *text);
 /* A whole number of a state, or 0 on error. */

@@ -250,10 +250,10 @@ static void start(saet_ctx *c, saet_loader *loader) {
     if (placed) start_reading(c, loader);
 }
 
-static void choose_rules(saet_loader *loader) {
+static void choose_rules(saet_ctx *c, saet_loader *loader) {
     saet_loader_options *o = &loader->options;
     dataset *data = &loader->data;
-    data->first_rules = saet_state_has_first_rules(o->resume);
+    data->first_rules = saet_state_has_first_rules(c, o->resume);
     bool replaces = !o->in_order || o->drop_outliers == SAET_REPLACE_OUTLIERS;
     if (o->drop_outliers == SAET_REPLACE_OUTLIERS || (data->first_rules && o->drop_outliers < 0))
         o->drop_outliers = 0;
@@ -314,7 +314,7 @@ saet_loader *saet_loader_new(saet_ctx *c, const saet_stream_options *const *stre
     loader->ranks = saet_ranks(c);
     loader->data.ranks = 1;
     loader->data.stop = options.stop;
-    choose_rules(loader);
+    choose_rules(c, loader);
     if (loader->ranks > 1)
         start_among_ranks(c, loader, streams, count);
     else if (saet_dataset_open(c, &loader->data, streams, count))

@@ -98,8 +98,9 @@ int64_t saet_state_number(saet_ctx *c, const json_t *state, const char *key) {
     return REFUSE(c, "cannot resume: the loader's saved state lacks a valid %s", key);
 }
 
-bool saet_state_has_first_rules(const char *text) {
-    json_t *state = text ? json_loads(text, 0, NULL) : NULL;
+bool saet_state_has_first_rules(saet_ctx *c, const char *text) {
+    json_t *state =
+        text ? saet_json_parse(c, text, strlen(text), "the loader's saved state") : NULL;
     bool is_first =
         json_integer_value(json_object_get(json_object_get(state, "settings"), VERSION_KEY)) == 1;
     json_decref(state);

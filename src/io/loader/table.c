@@ -10,7 +10,7 @@ bool saet_table_new(saet_ctx *c, row_table *t, const dataset *data, int64_t room
     for (int i = 0; t->values && i < data->count; i++)
         if (!data->streams[i].absent)
             t->values[i] = saet_io_zeroed(c, room, (size_t)stream_row_bytes(&data->streams[i]));
-    return saet_rows_new(c, &t->list, data, room);
+    return saet_rows_new(c, &t->list, data, room) && saet_ok(c);
 }
 
 bool saet_table_of_held_out(saet_ctx *c, row_table *t, const dataset *data, const row_order *order,
