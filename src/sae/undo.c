@@ -30,7 +30,8 @@ step_start saet_note_step_start(saet_ctx *c, const saet_trainer *trainer) {
 }
 
 void saet_end_step(saet_ctx *c, saet_trainer *trainer, step_start start) {
-    if (start.copies && saet_error_status(c) == SAET_ERROR_INTERRUPTED) {
+    if (!start.copies) return;
+    if (saet_error_status(c) == SAET_ERROR_INTERRUPTED) {
         saet_clear_error(c);
         for (int i = 0; i < start.count; i++)
             if (!saet_is_none(start.copies[i]))

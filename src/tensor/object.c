@@ -36,7 +36,7 @@ void *saet_object_new(saet_ctx *c, const saet_object_type *type, size_t bytes) {
     if (!o) return NULL;
     memset(o, 0, sizeof *o + bytes);
     if (!tsearch(o->body, &c->objects.live, compare_addresses)) {
-        saet_fail(c, SAET_ERROR_MEMORY, "out of memory for a new %s", type->name);
+        saet_fail(c, SAET_ERROR_MEMORY, "out of memory for a new object");
         free(o);
         return NULL;
     }

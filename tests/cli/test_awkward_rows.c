@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { ROWS = 3200, WIDTH = 16, CONTEXT = 32 };
+enum { ROWS = 3200, WIDTH = 16, CONTEXT = 32, CONTEXTS = ROWS / CONTEXT };
 
 #define TRAIN                                                                                      \
     "train_sae train --device $DEVICE --threads 1 --precision f32 --latents 48 --batch 64 "
@@ -25,8 +25,7 @@ static saet_tensor noise(int64_t rows, double deviation) {
 
 /* A view of some positions of every context. */
 static saet_tensor positions(saet_tensor rows, int64_t first, int64_t end) {
-    return saet_slice(c, saet_reshape(c, rows, SAET_SHAPE(ROWS / CONTEXT, CONTEXT, -1)), 1, first,
-                      end);
+    return saet_slice(c, saet_reshape(c, rows, SAET_SHAPE(CONTEXTS, CONTEXT, -1)), 1, first, end);
 }
 
 static saet_tensor with_first_tokens(saet_tensor rows) {
@@ -60,7 +59,7 @@ DEVICE_LOOP_TEST(outliers_spoil_neither_the_model_nor_its_figures, COUNT_OF(sour
     shell_result others = shell_ok(EVAL "--sae run --data others.npy");
     ck_assert_double_eq_tol(figure(all, "fvu"), figure(others, "fvu"), 1e-5);
     ck_assert_double_eq_tol(figure(all, "l0"), figure(others, "l0"), 1e-5);
-    ck_assert_double_eq(figure(all, "outlier_rows"), ROWS / CONTEXT);
+    ck_assert_double_eq(figure(all, "outlier_rows"), CONTEXTS);
     ck_assert_double_gt(figure(all, "outlier_fvu"), 0);
     ck_assert_double_eq(
         figure(shell_ok(EVAL "--sae run --data bos.npy --drop-outliers 0"), "\nrows"), ROWS);
@@ -76,7 +75,7 @@ DEVICE_TEST(outliers_are_scored_apart_among_rows_in_memory_too) {
     double expected = evaluation_on(sae, others).fvu;
     saet_evaluation result = evaluation_on(sae, with_first_tokens(rows));
     ck_assert_double_eq_tol(result.fvu, expected, 1e-6);
-    ck_assert(result.outlier_rows == ROWS / CONTEXT && result.rows == saet_dim(c, others, 0));
+    ck_assert(result.outlier_rows == CONTEXTS && result.rows == saet_dim(c, others, 0));
 }
 END_TEST
 
@@ -144,13 +143,13 @@ LOOP_TEST(a_tokenizers_mask_is_a_mask, COUNT_OF(mask_names)) {
                    "--k 3 --data named.safetensors --out named && "
                    "cmp plain/sae_weights.safetensors named/sae_weights.safetensors");
     ck_assert_double_eq(figure(shell_ok(EVAL "--sae named --data named.safetensors"), "\nrows"),
-                        ROWS / 2);
+                        0.5 * ROWS);
 
     /* Rows that were pooled have no use for it, and one position too few is a riddle. */
     tensors[0].tensor = saet_mean(c, tensors[0].tensor, 1);
     save_tensors("pooled.safetensors", tensors, 2, NULL);
     ck_assert_double_eq(figure(shell_ok(EVAL "--sae named --data pooled.safetensors"), "\nrows"),
-                        ROWS / CONTEXT);
+                        CONTEXTS);
     tensors[0].tensor = positions(rows, 1, CONTEXT);
     save_tensors("shorter.safetensors", tensors, 2, NULL);
     shell_fails(EVAL "--sae named --data shorter.safetensors", 2,

@@ -109,10 +109,10 @@ outlier_gauge saet_gauge_rows(saet_ctx *c, const void *data, saet_dtype dtype, i
     return gauge;
 }
 
-outlier_gauge saet_gauge_norms(saet_ctx *c, const void *rows, saet_dtype dtype, int64_t count,
+outlier_gauge saet_gauge_norms(saet_ctx *c, const void *data, saet_dtype dtype, int64_t count,
                                int64_t width) {
     outlier_gauge gauge = {.centre = saet_zeros(c, SAET_SHAPE(width), SAET_F32, SAET_CPU)};
-    distance *sorted = sorted_distances(c, (sample){rows, dtype, count, width}, gauge.centre);
+    distance *sorted = sorted_distances(c, (sample){data, dtype, count, width}, gauge.centre);
     if (sorted) gauge.distance = sqrt((double)sorted[(count - 1) / 2].squared);
     free(sorted);
     return gauge;

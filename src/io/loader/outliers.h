@@ -22,10 +22,10 @@ typedef struct {
 } outlier_gauge;
 
 /* From at least one row of bf16, f16 or f32, on the host. */
-outlier_gauge saet_gauge_rows(saet_ctx *c, const void *rows, saet_dtype dtype, int64_t count,
+outlier_gauge saet_gauge_rows(saet_ctx *c, const void *data, saet_dtype dtype, int64_t count,
                               int64_t width);
 /* The same as a loader's state of version 1 needs it: the centre is 0, and every row counts. */
-outlier_gauge saet_gauge_norms(saet_ctx *c, const void *rows, saet_dtype dtype, int64_t count,
+outlier_gauge saet_gauge_norms(saet_ctx *c, const void *data, saet_dtype dtype, int64_t count,
                                int64_t width);
 
 #endif

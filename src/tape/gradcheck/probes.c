@@ -108,7 +108,7 @@ static int64_t in_a_stretch(check *k, const checked_input *in, int64_t probe, in
 int64_t saet_check_probes(check *k, int input) {
     const checked_input *in = &k->inputs[input];
     int64_t probes = min_i64(in->count, k->options.probes), skipped = 0;
-    int64_t edges = probes < in->count ? min_i64(2 * in->shape.rank, probes / 2) : 0;
+    int64_t edges = probes < in->count ? min_i64(2 * (int64_t)in->shape.rank, probes / 2) : 0;
     for (int64_t probe = 0; probe < probes && !failed(k->c); probe++) {
         int64_t index = probe < edges ? on_an_edge(k, in->shape, probe)
                                       : in_a_stretch(k, in, probe - edges, probes - edges);
