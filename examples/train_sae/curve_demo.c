@@ -148,6 +148,7 @@ void run_curve_demo(saet_ctx *c, saet_device device, settings *s) {
     s->latents = ATOMS;
     s->batch = 128;
     s->steps = 1500;
+    s->lr = 0.05; /* these narrow, clean rows take a far higher rate than a language model's */
     s->tokens = s->steps * s->batch;
     s->holdout = HELD_OUT;
     s->normalize = "none";

@@ -80,7 +80,7 @@ const option options[] = {
      .least = 1, .most = INT32_MAX,
      .binds_resume = true},
     {"lr", FIELD(lr), NUMBER, "X", TRAIN, "the learning rate",
-     .otherwise = "2e-4 * sqrt(16384 / latents), and more in a short run; 0.05 for curve", .sweeps = true},
+     .otherwise = "2e-4 * sqrt(16384 / latents), and more in a short run", .sweeps = true},
     {"warmup", FIELD(warmup), COUNT, "STEPS", TRAIN, "the rate rises over these; 0 turns it off",
      .otherwise = "a twentieth of the run, at most 1000; 0 for curve", .sweeps = true},
     {"decay", FIELD(decay), NUMBER, "FRACTION", TRAIN,

@@ -69,8 +69,8 @@ static void start(saet_ctx *c, saet_sae *sae, saet_rng *rng) {
 }
 
 static void adjust_training(saet_ctx *c, const saet_sae *sae, saet_trainer_options *options) {
-    (void)c, (void)sae;
-    options->lr = 0.05;
+    double rows_an_atom = 2 * saet_sae_setting(c, sae, "harmonics");
+    options->lr = saet_usual_rate(rows_an_atom * (double)saet_sae_latents(c, sae), options->steps);
     options->warmup = 0;
     options->decay = 0.5;
 }

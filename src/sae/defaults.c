@@ -7,17 +7,21 @@ static double clamp(double value, double low, double high) {
     return fmin(fmax(value, low), high);
 }
 
+/* The usual values, which are the limits here, suit runs of billions of rows. A short run needs
+   larger steps, and would end before the usual warm-up did or a latent could count as dead. */
+
+double saet_usual_rate(double decoder_rows, int64_t steps) {
+    double lr = 2e-4 * sqrt(16384 / decoder_rows) * fmax(1, sqrt(2e4 / fmax(1, (double)steps)));
+    return round(fmin(lr, 1e-2) * 1e7) / 1e7; /* a number that can be typed again */
+}
+
 void saet_trainer_defaults(saet_ctx *c, const saet_sae *sae, int64_t steps, int64_t batch,
                            saet_trainer_options *options) {
     if (!saet_sae_check(c, sae)) return;
-    /* The usual values, which are the limits here, suit runs of billions of rows. A short run needs
-       larger steps, and would end before the usual warm-up did or a latent could count as dead. */
     double length = fmax(1, (double)steps);
-    double usual_lr = 2e-4 * sqrt(16384 / (double)sae->latents);
-    double lr = fmin(usual_lr * fmax(1, sqrt(2e4 / length)), 1e-2);
     saet_trainer_options defaults = {
         .steps = steps,
-        .lr = round(lr * 1e7) / 1e7, /* a number that can be typed again */
+        .lr = saet_usual_rate((double)sae->latents, steps),
         .warmup = (int64_t)clamp(length / 20, 0, 1000),
         .decay = 0.2,
         .dead_after = (int64_t)clamp(length * (double)batch / 10, 1, 1e7),

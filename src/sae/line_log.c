@@ -39,8 +39,14 @@ static bool find_end(line_log *log) {
     return true;
 }
 
+void saet_log_make_file(saet_ctx *c, line_log *log) {
+    if (!log->path || log->file >= 0) return;
+    log->file = open(log->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (log->file < 0) fail_to_write(c, log->path);
+}
+
 static bool trim(saet_ctx *c, line_log *log) {
-    if (log->file < 0) log->file = open(log->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    saet_log_make_file(c, log);
     if (!log->trimmed)
         log->trimmed = log->file >= 0 && find_end(log) && ftruncate(log->file, log->bytes) == 0;
     if (!log->trimmed) fail_to_write(c, log->path);

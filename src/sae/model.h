@@ -92,6 +92,10 @@ void saet_sae_adopt_raw_weights(saet_ctx *c, saet_sae *sae);
 /* Collective: true if each row has norm 1, apart from rounding. */
 bool saet_has_unit_rows(saet_ctx *c, saet_tensor matrix);
 
+/* defaults.c */
+
+double saet_usual_rate(double decoder_rows, int64_t steps);
+
 /* metadata.c */
 
 /* Adds the keys of `metadata`, if that is an object, to the model's. */

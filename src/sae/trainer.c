@@ -107,6 +107,7 @@ void saet_trainer_step(saet_ctx *c, saet_trainer *trainer, const saet_tensor *ro
         saet_fail(c, SAET_ERROR_STATE, "the run's %" PRId64 " steps are done", options->steps);
     if (!saet_ok(c)) return;
 
+    saet_log_make_file(c, &trainer->reports.log);
     /* A GPU has the step queued at once, and ranks must all take it. */
     const volatile sig_atomic_t *interrupt = c->interrupt;
     bool may_undo = interrupt && trainer->sae->device == SAET_CPU && saet_ranks(c) == 1;

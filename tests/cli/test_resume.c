@@ -223,7 +223,9 @@ CUDA_TEST(a_checkpoint_from_one_device_continues_on_the_other) {
     double fvu = number_after(shell_ok(PORTABLE "--out whole").out, "fvu");
     shell_ok(BACK_TO_STEP_7);
     ck_assert_double_eq_tol(
-        number_after(shell_ok(PORTABLE "--out run --resume --device cpu").out, "fvu"), fvu, 1e-3);
+        number_after(shell_ok(with_option(PORTABLE "--out run --resume", "--device cpu")).out,
+                     "fvu"),
+        fvu, 1e-3);
     shell_ok("rm run/checkpoints/*20.safetensors");
     ck_assert_double_eq_tol(number_after(shell_ok(PORTABLE "--out run --resume").out, "fvu"), fvu,
                             1e-3);

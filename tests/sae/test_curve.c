@@ -77,3 +77,9 @@ DEVICE_TEST(bad_settings_codes_and_models_are_refused) {
     ASSERT_ERROR(SAET_ERROR_ARGUMENT, "a topk model's codes have no angles");
 }
 END_TEST
+
+TEST(the_default_rate_is_that_of_as_many_directions) {
+    saet_sae *curves = new_curves(4096, SAET_SETTINGS({"k", 2}, {"harmonics", 2}));
+    ck_assert_double_eq(default_training(curves, 20000, 1024).lr, 2e-4);
+}
+END_TEST
