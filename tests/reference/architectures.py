@@ -80,7 +80,9 @@ class Model:
         self.steering = 0.0
 
     def project(self, x: Tensor) -> Tensor:
-        return (x - (self.input_mean if self.case.is_transcoder else self.p["b_dec"])) @ self.p["W_enc"].T
+        return (x - (self.input_mean if self.case.is_transcoder else self.p["b_dec"])) @ self.p[
+            "W_enc"
+        ].T
 
     def residual(self, f: Tensor, x: Tensor, y: Tensor) -> Tensor:
         skipped = (x - self.input_mean) @ self.p["W_skip"].T if "W_skip" in self.p else 0
