@@ -152,10 +152,7 @@ void remove_earlier_runs(saet_ctx *c, const settings *s) {
 
 static void read_first_run_json(saet_ctx *c, const settings *s, void *found) {
     json_t **record = found;
-    if (*record || !saet_ok(c)) return;
-    *record = read_object_if_there(c, s->out, "run.json");
-    /* The checkpoint has all that training needs. */
-    if (saet_error_status(c) == SAET_ERROR_INPUT) saet_clear_error(c);
+    if (!*record) *record = read_object_if_there(c, s->out, "run.json");
 }
 
 json_t *read_run_json(saet_ctx *c, const settings *s) {

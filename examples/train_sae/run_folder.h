@@ -16,7 +16,7 @@ saet_checkpoints *claim_folder_without_saving(saet_ctx *c, const settings *s);
 void remove_earlier_model(saet_ctx *c, const settings *s);
 /* Removes the runs of an earlier sweep, and for a new sweep also an earlier single run. */
 void remove_earlier_runs(saet_ctx *c, const settings *s);
-/* The folder's run.json, or one of its sweep's, as a new value. NULL if none can be read. */
+/* The folder's run.json, or one of its sweep's, as a new value. NULL if there is none. */
 json_t *read_run_json(saet_ctx *c, const settings *s);
 /* An option's value as a new JSON value. */
 json_t *option_to_json(const settings *s, const option *o);

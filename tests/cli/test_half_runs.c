@@ -59,3 +59,11 @@ TEST(an_option_that_is_given_must_still_agree) {
     shell_fails(FROM_FILE "--out sweep --k 2", 2, "the sweep was --k 2,4");
 }
 END_TEST
+
+TEST(a_damaged_record_of_its_options_is_named) {
+    copy_fixture("half-runs-1");
+    shell_fails("echo , >>topk/run.json; " FROM_FILE "--out topk", 2, "topk/run.json");
+    shell_ok("rm topk/run.json; " FROM_FILE "--out topk");
+    assert_final_weights("topk", "topk");
+}
+END_TEST
