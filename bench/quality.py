@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compare held-out FVU and dead share with SAELens's, at equal rows, batch, latents and L0.
 
-Both sides make one pass at each learning rate, on rows scaled to a mean norm of sqrt(width).
+Both sides make one pass at each learning rate, and each scales the rows in its own way.
 Where a coefficient sets L0, each rate searches for it, and log FVU is interpolated against log L0.
 SAELens runs under its own trainer, with TF32 products on a GPU. Its other settings are its
 defaults: a constant rate, no warm-up, clipping at 1, and latents dead after 1,000 steps.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 ARCHITECTURES = ("topk", "batchtopk", "jumprelu", "gated", "relu")
 OURS, SAELENS = "saetape", "SAELens"
 
-# For rows of mean norm sqrt(width). Both sides add the penalty to a row's summed squared error.
+# For rows of norm about sqrt(width). Both sides add the penalty to a row's summed squared error.
 FIRST_COEFFICIENT = {"jumprelu": 1.0, "gated": 2.0, "relu": 2.0}
 ASSUMED_SLOPE = {"jumprelu": -0.8, "gated": -1.7, "relu": -1.7}  # of log L0 on log coefficient
 LARGEST_STEP = math.log(4)

@@ -33,10 +33,10 @@ static saet_tensor padding_bias(saet_ctx *c, saet_trainer *trainer, int64_t dead
     return saet_slice(c, trainer->aux_padding, 0, latents - dead, latents - dead + gathered);
 }
 
-/* The dense way holds about 15 bytes for each row and dead latent, four copies of those latents'
+/* The dense way holds about 16 bytes for each row and dead latent, four copies of those latents'
    weights, and four of the batch. With its optimiser, the model takes three times its weights. */
 static bool fits_dense(const saet_trainer *trainer, int64_t rows, int64_t width, int64_t dead) {
-    double bytes = 15 * (double)(dead * rows) + 16 * (double)((dead + rows) * width);
+    double bytes = 16 * (double)(dead * rows + (dead + rows) * width);
     return bytes <= fmax(0x1p28, 3 * saet_sae_bytes(trainer->sae, false) / 4);
 }
 
