@@ -134,10 +134,11 @@ static void assert_said_once(const char *command, int status, const char *cause)
 
 TEST(a_rank_that_fails_alone_aborts_the_job_and_says_why) {
     make_small_shards();
-    /* Only rank 1 has too little memory for its latents. */
+    /* Only rank 1 has too little memory for its latents. OpenBLAS takes some for each thread. */
 #define LARGE "train_sae train --device cpu --threads 1 --data shards --latents 4M --out run"
-    assert_said_once(MPIRUN "-n 1 " LARGE " : -n 1 sh -c 'ulimit -d 200000; exec " LARGE "'", 1,
-                     "rank 1: out of memory");
+    assert_said_once(MPIRUN "-n 1 " LARGE
+                            " : -n 1 sh -c 'ulimit -d 260000; OMP_NUM_THREADS=1 exec " LARGE "'",
+                     1, "rank 1: out of memory");
 }
 END_TEST
 
