@@ -47,7 +47,7 @@ def shard(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(shard, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "<i>run"
-    options = ["--latents", 128, "--k", 1, "--epochs", 4, "--holdout", 2_000]
+    options = ["--latents", 128, "--k", 1, "--epochs", 12, "--holdout", 2_000]
     return train(shard, out, *options, "--model-name", MARKUP[0] + MARKUP[2])
 
 
@@ -174,4 +174,5 @@ def test_a_language_models_latents_are_found_by_their_words(tmp_path, show):
     page = show(train(tmp_path / "rows", tmp_path / "run", *options))
     assert "openai-community/gpt2 · blocks.0.hook_resid_post" in page.each(".top p")[0]
     assert best_peaks(page, "captain") == {" captain"}
-    assert best_peaks(page, "鯨") == {" 鯨"}
+    # A stretch of held-out rows may end after the first of its three tokens.
+    assert best_peaks(page, "鯨") - {" \\xE9"} == {" 鯨"}

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("SAETAPE_BUILD", ROOT / "build")).resolve()
-LAST_FIELD = "saet_ctx *loader_ctx;     /* as for saet_sae_new */"
+LAST_FIELD = "void (*progress)(int64_t rows);"
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("abidw") and (BUILD / "libsaetape_mpi.so").exists()),
