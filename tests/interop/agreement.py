@@ -1,6 +1,7 @@
 """What it means for a peer and us to compute the same thing with one model."""
 
 import json
+import math
 from dataclasses import dataclass
 
 import pytest
@@ -46,6 +47,13 @@ def assert_same_outputs(theirs, model, data):
     assert_close_rows(reconstructions[settled], theirs.reconstructions[settled])
 
 
+def dead_by_chance(active):
+    firings, latents = active.sum(dim=0), active.shape[1]
+    never, once, twice = (int((firings == times).sum()) for times in range(3))
+    if_alike = latents * math.exp(-int(firings.sum()) / latents)
+    return min(never, int(max(if_alike, once * (once - 1) / (2 * twice + 2)) + 0.5)) / latents
+
+
 def assert_same_figures(theirs, model, data):
     """Returns what `train_sae eval` measured."""
     x = (data.target if theirs.is_transcoder else data.rows).double()
@@ -56,18 +64,24 @@ def assert_same_figures(theirs, model, data):
         "l0": int(active.sum()) / len(x),
         "cosine": float(torch.cosine_similarity(x, y).mean()),
         "dead_fraction": int((~active).all(dim=0).sum()) / active.shape[1],
+        "dead_by_chance": dead_by_chance(active),
         "rows": len(x),
+        "outlier_rows": 0,
     }
     target = ["--target", data.shard] if theirs.is_transcoder else []
     printed = ours.train_sae("eval", "--sae", model, "--data", data.shard, *target, "--json")
-    assert json.loads(printed) == pytest.approx(expected, rel=1e-4)
-    return json.loads(printed)
+    figures = json.loads(printed)
+    assert figures.pop("outlier_fvu") is None
+    assert figures == pytest.approx(expected, rel=1e-4)
+    return figures
 
 
-def assert_training_starts_from(theirs, model, data, out):
+def assert_training_starts_from(theirs, model, data, out, needs_penalty=False):
     """With a learning rate of 0, --init must end with the model that it was given."""
     target = ["--target", data.shard] if theirs.is_transcoder else []
     options = ["--lr", 0, "--steps", 3, "--batch", 64]
+    if needs_penalty:
+        options += ["--l1", 2]
     ours.train_sae("train", "--init", model, "--data", data.shard, *target, *options, "--out", out)
     assert_same_outputs(theirs, out, data)
 

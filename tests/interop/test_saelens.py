@@ -1,6 +1,7 @@
 """Models pass between train_sae and the real SAELens, in both directions."""
 
 import json
+import subprocess
 
 import numpy as np
 import pytest
@@ -96,7 +97,11 @@ def test_we_reproduce_a_model_that_saelens_saved(architecture, config, data, tmp
     theirs = outputs(sae, data.rows)
     agreement.assert_same_outputs(theirs, folder, data)
     agreement.assert_same_figures(theirs, folder, data)
-    agreement.assert_training_starts_from(theirs, folder, data, tmp_path / "ours")
+    needs_penalty = architecture in ("standard", "gated")
+    if needs_penalty:
+        with pytest.raises(subprocess.CalledProcessError, match="status 2"):
+            agreement.assert_training_starts_from(theirs, folder, data, tmp_path / "ours")
+    agreement.assert_training_starts_from(theirs, folder, data, tmp_path / "ours", needs_penalty)
 
 
 @pytest.mark.parametrize(
