@@ -169,7 +169,7 @@ static const char *const architectures[] = {"--arch relu",
                                             "--arch topk --k 3",
                                             "--arch batchtopk --k 3",
                                             "--arch matryoshka --k 3",
-                                            "--arch curve --k 2 --harmonics 1",
+                                            "--arch curve --k 2 --harmonics 1 --inference-sweeps 0",
                                             "--arch topk --k 3 --target target.npy",
                                             "--arch jumprelu --k 3 --skip --target target.npy"};
 

@@ -44,7 +44,7 @@ TEST(scoring_and_encoding_end_too) {
 END_TEST
 
 #define SWEEP                                                                                      \
-    CURVES "--latents 300 --k 1,24 --batch 256 --steps 3 --holdout 0 --checkpoint-every 9 "
+    CURVES "--latents 300 --k 1,12 --batch 256 --steps 3 --holdout 0 --checkpoint-every 9 "
 
 TEST(a_sweep_that_is_stopped_within_a_step_ends_with_the_same_bits) {
     make_noise();
@@ -54,6 +54,6 @@ TEST(a_sweep_that_is_stopped_within_a_step_ends_with_the_same_bits) {
                 "2>/dev/null; kill $!; wait $!");
     shell_ok(SWEEP "--resume");
     assert_same_run("whole/k1", "run/k1");
-    assert_same_run("whole/k24", "run/k24");
+    assert_same_run("whole/k12", "run/k12");
 }
 END_TEST
