@@ -27,6 +27,8 @@ double outlier_factor(const settings *s);
 /* The loader for --data. A `scale` of 0 is the loader's choice, and `checkpoints` may be NULL. */
 saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkpoints *checkpoints,
                        saet_loader_options how);
+/* The same for files of which a run holds nothing out: its held-out rows are a raw sample. */
+saet_loader *open_sample(saet_ctx *c, saet_device device, const settings *s);
 /* The same for a saved model: raw rows, once, in file order. Warns if their hook is another. */
 saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae);
 /* The model that the settings describe, started from a loader or from rows. */

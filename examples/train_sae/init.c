@@ -47,11 +47,8 @@ static saet_evaluation evaluate_on_sample(saet_ctx *c, saet_device device, const
                                           saet_loader *loader) {
     saet_evaluation result = {.size = sizeof result, .fvu = NAN, .l0 = NAN};
     saet_loader *own = NULL;
-    if (s->holdout == 0 && saet_loader_rows(c, loader) > 0) {
-        saet_loader_options how = {
-            .device = device, .in_order = true, .buffer = 1, .holdout = SAET_HOLDOUT_AUTO};
-        loader = own = open_data(c, s, 1, NULL, how);
-    }
+    if (s->holdout == 0 && saet_loader_rows(c, loader) > 0)
+        loader = own = open_sample(c, device, s);
     if (saet_loader_held_out_rows(c, loader) > 0) {
         saet_sae *sae = load_to_suit_target(c, s, s->init, device);
         saet_sae_evaluate(c, sae, SAET_EVALUATE(.loader = loader, .held_out = true), &result);

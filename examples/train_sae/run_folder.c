@@ -128,10 +128,7 @@ saet_checkpoints *claim_folder_without_saving(saet_ctx *c, const settings *s) {
 }
 
 static void remove_files(saet_ctx *c, const settings *s, int files) {
-    char path[PATH_MAX];
-    for (int i = 0; i < files && locate(c, s, run_files[i], path); i++)
-        if (unlink(path) != 0 && errno != ENOENT)
-            saet_fail(c, SAET_ERROR_IO, "cannot remove %s: %s", path, strerror(errno));
+    for (int i = 0; i < files && s->out; i++) remove_if_there(c, s->out, run_files[i]);
 }
 
 void remove_earlier_model(saet_ctx *c, const settings *s) {

@@ -77,6 +77,12 @@ saet_loader *open_data(saet_ctx *c, const settings *s, double scale, saet_checkp
     return loader;
 }
 
+saet_loader *open_sample(saet_ctx *c, saet_device device, const settings *s) {
+    saet_loader_options how = {
+        .device = device, .in_order = true, .buffer = 1, .holdout = SAET_HOLDOUT_AUTO};
+    return open_data(c, s, 1, NULL, how);
+}
+
 saet_loader *open_data_for(saet_ctx *c, saet_device device, const settings *s, saet_sae *sae) {
     saet_loader *loader =
         open_data(c, s, 1, NULL,

@@ -31,8 +31,7 @@ static void save_sample_of(saet_ctx *c, const settings *s, saet_loader *loader) 
     if (s->holdout > 0) {
         save_sample(c, loader, tokens, s->out);
     } else if (saet_loader_rows(c, loader) > 0) {
-        saet_loader_options how = {.in_order = true, .buffer = 1, .holdout = SAET_HOLDOUT_AUTO};
-        saet_loader *holding_out = open_data(c, s, 1, NULL, how);
+        saet_loader *holding_out = open_sample(c, SAET_CPU, s);
         save_sample(c, holding_out, tokens, s->out);
         saet_loader_free(c, holding_out);
     }
