@@ -121,19 +121,23 @@ SAET_API saet_tensor saet_matmul(saet_ctx *c, saet_tensor a, saet_tensor b);
 /** x [..., in] times the transpose of weight [out, in], plus bias [out], which may be null. */
 SAET_API saet_tensor saet_linear(saet_ctx *c, saet_tensor x, saet_tensor weight, saet_tensor bias);
 
-/** saet_linear() with a weight of any float dtype, such as a bf16 weight for f32 `x`. The bias and
-    the result have x's dtype. */
+/* The parts of a transformer. Where one takes a `dtype`, that is its result's: f64 for f64 `x`, and
+   otherwise any other float. On a GPU, a result that only products will read is faster in bf16. */
+
+/** saet_linear() for operands of any float dtypes, such as a bf16 weight for f32 `x`. The bias is
+ * rounded to the result's dtype. */
 SAET_API saet_tensor saet_mixed_linear(saet_ctx *c, saet_tensor x, saet_tensor weight,
-                                       saet_tensor bias);
-
-/* The parts of a transformer. */
-
+                                       saet_tensor bias, saet_dtype dtype);
+/** saet_gelu() of that. On a GPU a bf16 result takes no pass besides the product's. */
+SAET_API saet_tensor saet_linear_gelu(saet_ctx *c, saet_tensor x, saet_tensor weight,
+                                      saet_tensor bias, saet_dtype dtype);
 /** (x - mean) / sqrt(variance + eps) over the last axis, times `gain` and plus `bias`. Those are
     vectors, and either may be null. */
 SAET_API saet_tensor saet_layer_norm(saet_ctx *c, saet_tensor x, saet_tensor gain, saet_tensor bias,
-                                     double eps);
+                                     double eps, saet_dtype dtype);
 /** x / sqrt(mean(x^2) + eps) over the last axis, times the vector `gain`, which may be null. */
-SAET_API saet_tensor saet_rms_norm(saet_ctx *c, saet_tensor x, saet_tensor gain, double eps);
+SAET_API saet_tensor saet_rms_norm(saet_ctx *c, saet_tensor x, saet_tensor gain, double eps,
+                                   saet_dtype dtype);
 /** Rotary positions for x [contexts, tokens, heads, width], with angles [tokens, n] in radians.
     Each head's elements i and n + i are turned by angle i, and those from 2 n on stay. */
 SAET_API saet_tensor saet_rotary(saet_ctx *c, saet_tensor x, saet_tensor angles);
@@ -148,7 +152,10 @@ typedef struct {
 #define SAET_ATTENTION(...) SAET_OPTIONS(saet_attention_options, __VA_ARGS__)
 /** Causal attention, for q, k and v [contexts, tokens, heads, width]. k and v may have fewer heads,
     each of which serves equally many neighbouring heads of q. It takes a few queries at a time, so
-    memory grows only in proportion to the tokens. `options` may be NULL. */
+    memory grows only in proportion to the tokens. `options` may be NULL.
+
+    The result has v's dtype, which may be bf16 or f16 for f32 q and k. With bf16, a GPU uses its
+    tensor cores: it rounds the softmax to bf16, and keeps 16 bits of q and k. */
 SAET_API saet_tensor saet_attention(saet_ctx *c, saet_tensor q, saet_tensor k, saet_tensor v,
                                     const saet_attention_options *options);
 

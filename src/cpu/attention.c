@@ -56,6 +56,10 @@ static void attend(head h, int64_t first, int64_t end, const saet_attention_opti
 CPU_KERNEL(saet_attention_cpu) {
     saet_array q = saet_input(call, QUERIES), k = saet_input(call, KEYS);
     if (q.count == 0) return;
+    if (saet_input(call, VALUES).dtype != q.dtype) {
+        saet_forward_by_ops(call);
+        return;
+    }
     const real *v = saet_input(call, VALUES).data;
     real *y = saet_output(call, 0).data;
     int64_t tokens = q.shape.dims[1], heads = q.shape.dims[2], width = q.shape.dims[3],

@@ -1,6 +1,7 @@
 /* LayerNorm and RMSNorm. A row is read from memory once, and then stays in the cache. */
 #include "ops/layer_norm.h"
 #include "cpu/kernel.h"
+#include "ops/common.h"
 #include "ops/math/real.h"
 
 static void normalize_row(const real *x, const real *gain, const real *bias, real *y, int64_t n,
@@ -26,6 +27,10 @@ static void normalize_row(const real *x, const real *gain, const real *bias, rea
 
 CPU_KERNEL(saet_layer_norm_cpu) {
     saet_array x = saet_input(call, NORM_X), y = saet_output(call, 0);
+    if (y.dtype != x.dtype) {
+        saet_forward_by_ops(call);
+        return;
+    }
     const real *gain = saet_input(call, NORM_GAIN).data, *bias = saet_input(call, NORM_BIAS).data;
     const norm_attrs *attrs = saet_attrs(call);
     int64_t width = last_dim(&x), rows = width > 0 ? x.count / width : 0;

@@ -20,7 +20,7 @@ namespace {
    runs differ. cuBLAS is column-major, so it computes transpose(out) = transpose(b) * transpose(a).
  */
 struct problem {
-    int64_t device, m, n, k, batch, has_bias, adds_to_output;
+    int64_t device, m, n, k, batch, epilogue, adds_to_output;
     struct {
         int64_t dtype, transposed, stride, batch_stride, alignment;
     } of[3]; /* b, a and out */
@@ -102,8 +102,9 @@ cudaDataType cuda_type(int64_t dtype) {
                                 : CUDA_R_16F;
 }
 
-problem problem_of(const device *d, const product &p, bool has_bias, bool adds_to_output) {
-    problem wanted = {d->tag, p.m, p.n, p.k, p.batch, has_bias, adds_to_output, {}};
+problem problem_of(const device *d, const product &p, cublasLtEpilogue_t epilogue,
+                   bool adds_to_output) {
+    problem wanted = {d->tag, p.m, p.n, p.k, p.batch, epilogue, adds_to_output, {}};
     const matrix *matrices[] = {&p.b, &p.a, &p.out};
     /* A line's length counts towards the alignment, or vector loads would run past the last line.
      */
@@ -131,7 +132,7 @@ bool describe(saet_ctx *c, const cublas &lt, plan &p) {
     };
     set(CUBLASLT_MATMUL_DESC_TRANSA, w.of[0].transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, w.of[1].transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    if (w.has_bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, (cublasLtEpilogue_t)w.epilogue);
 
     const int64_t sizes[3][2] = {{w.n, w.k}, {w.k, w.m}, {w.n, w.m}};
     for (int i = 0; i < 3 && !failed(c); i++) {
@@ -188,20 +189,23 @@ const plan *plan_for(saet_ctx *c, cublas &lt, const problem &wanted) {
     return p.choices > 0 ? &p : nullptr;
 }
 
-bool multiply(saet_call *call, const product &p) {
+bool multiply(saet_call *call, const product &p, bool applies_gelu = false) {
     saet_ctx *c = call->c;
     const device *d = call->device;
     cublas *lt = open_cublas(c, d);
     if (!lt) return true;
     bool fuses_bias =
         p.bias && p.out.dtype != SAET_F64 && reinterpret_cast<uintptr_t>(p.bias) % 16 == 0;
-    const plan *chosen = fuses_bias ? plan_for(c, *lt, problem_of(d, p, true, false)) : nullptr;
-    if (!chosen) chosen = plan_for(c, *lt, problem_of(d, p, false, p.bias != nullptr));
+    auto with_bias = applies_gelu ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS,
+         without_bias = applies_gelu ? CUBLASLT_EPILOGUE_GELU : CUBLASLT_EPILOGUE_DEFAULT;
+    const plan *chosen =
+        fuses_bias ? plan_for(c, *lt, problem_of(d, p, with_bias, false)) : nullptr;
+    if (!chosen) chosen = plan_for(c, *lt, problem_of(d, p, without_bias, p.bias != nullptr));
     if (!chosen) return failed(c);
 
     bool adds = chosen->solves.adds_to_output;
     if (adds) saet_start_from_bias(call, &p);
-    if (chosen->solves.has_bias)
+    if (p.bias && !adds)
         succeeded(c, *lt,
                   lt->MatmulDescSetAttribute(chosen->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
                                              &p.bias, sizeof p.bias));
@@ -226,6 +230,11 @@ bool suits_tensor_cores(const matrix &m, int64_t rows, int64_t columns) {
             (int64_t) reinterpret_cast<uintptr_t>(m.data)) %
                16 ==
            0;
+}
+
+bool is_ragged(const product &p) {
+    return !suits_tensor_cores(p.a, p.m, p.k) || !suits_tensor_cores(p.b, p.k, p.n) ||
+           !suits_tensor_cores(p.out, p.m, p.n);
 }
 
 /* Copies lines of halves into longer ones, which are whole vectors, and fills the rest with zeros.
@@ -289,8 +298,14 @@ bool saet_multiply_cuda(saet_call *call, const product *p) {
         return false;
     bool is_large_in_halves = element_bytes(p->a.dtype) == 2 && p->batch == 1 &&
                               (double)p->m * (double)p->n * (double)p->k > 1e6;
-    bool is_ragged = !suits_tensor_cores(p->a, p->m, p->k) ||
-                     !suits_tensor_cores(p->b, p->k, p->n) ||
-                     !suits_tensor_cores(p->out, p->m, p->n);
-    return is_large_in_halves && is_ragged ? multiply_padded(call, *p) : multiply(call, *p);
+    return is_large_in_halves && is_ragged(*p) ? multiply_padded(call, *p) : multiply(call, *p);
+}
+
+/* cuBLASLt's GELU is only as exact as bf16. */
+extern "C" void saet_linear_gelu_cuda(saet_call *call) {
+    if (saet_output(call, 0).dtype != SAET_BF16 || !call->device->has_bf16_products)
+        return saet_forward_by_ops(call);
+    product p = saet_linear_product(call);
+    bool suits = p.a.dtype == SAET_BF16 && p.m > 0 && p.n > 0 && p.k > 0 && !is_ragged(p);
+    if (!failed(call->c) && !(suits && multiply(call, p, true))) saet_forward_by_ops(call);
 }

@@ -16,9 +16,11 @@ static void attention_shape(saet_call *call) {
     const saet_attention_options *options = saet_attrs(call);
     saet_array q = saet_typed_input(call, QUERIES, SAET_FLOATS, "q");
     saet_shape k = saet_matching_input(call, KEYS, "k").shape, like_k = q.shape;
+    saet_array v = saet_typed_input(call, VALUES, SAET_FLOATS, "v");
+    if (real_dtype(v.dtype) != q.dtype) saet_matching_input(call, VALUES, "v");
     like_k.dims[2] = k.dims[2];
-    if (!saet_same_shape(k, saet_matching_input(call, VALUES, "v").shape) || k.rank != 4 ||
-        !saet_same_shape(k, like_k) || k.dims[2] < 1 || q.shape.dims[2] % k.dims[2] != 0)
+    if (!saet_same_shape(k, v.shape) || k.rank != 4 || !saet_same_shape(k, like_k) ||
+        k.dims[2] < 1 || q.shape.dims[2] % k.dims[2] != 0)
         saet_fail(
             c, SAET_ERROR_SHAPE,
             "it needs q, k and v [contexts, tokens, heads, width], where the heads of k and v "
@@ -26,7 +28,7 @@ static void attention_shape(saet_call *call) {
     saet_check_not_negative(call, "scale", options->scale);
     saet_check_not_negative(call, "soft_cap", options->soft_cap);
     saet_check_not_negative(call, "window", (double)options->window);
-    saet_declare_output(call, q.shape, q.dtype);
+    saet_declare_output(call, q.shape, v.dtype);
 }
 
 /* [contexts, tokens, heads, width] as [contexts, key heads, heads for each, tokens, width], so that
@@ -45,7 +47,7 @@ static saet_tensor by_token(saet_call *call, saet_tensor t, int input) {
     saet_ctx *c = saet_call_ctx(call);
     saet_shape s = saet_input(call, input).shape;
     t = saet_reshape(c, t, SAET_SHAPE(s.dims[0], s.dims[2], s.dims[1], s.dims[3]));
-    return saet_narrowed(call, saet_transpose(c, t, 1, 2));
+    return saet_in_dtype(c, saet_transpose(c, t, 1, 2), saet_input(call, input).dtype);
 }
 
 static saet_tensor zeros_like(saet_ctx *c, saet_tensor t) {
@@ -163,7 +165,7 @@ static void attention_backward(saet_call *call) {
     without_rounding(call, backward_in_blocks);
 }
 
-op_kernel saet_attention_cpu;
+op_kernel saet_attention_cpu, saet_attention_cuda;
 
 const saet_op saet_attention_op = {
     .name = "attention",
@@ -173,6 +175,7 @@ const saet_op saet_attention_op = {
     .saves = saet_saves_inputs,
     .backward = attention_backward,
     .cpu = {SAET_F32_F64, saet_attention_cpu, NULL},
+    .cuda = {SAET_DTYPE_BIT(SAET_F32), IF_CUDA(saet_attention_cuda), NULL},
 };
 
 saet_tensor saet_attention(saet_ctx *c, saet_tensor q, saet_tensor k, saet_tensor v,

@@ -16,6 +16,13 @@ void saet_check_optional_vector(saet_call *call, int index, int64_t length, cons
         saet_fail(call->c, SAET_ERROR_SHAPE, "%s must have shape [%" PRId64 "]", role, length);
 }
 
+void saet_check_result_dtype(saet_call *call, saet_dtype dtype) {
+    saet_dtype given = saet_input(call, 0).dtype;
+    if ((unsigned)dtype > SAET_BOOL || !is_float(dtype) || real_dtype(dtype) != real_dtype(given))
+        saet_fail(call->c, SAET_ERROR_DTYPE, "the result must be %s",
+                  given == SAET_F64 ? "f64, as x is" : "f32, bf16 or f16");
+}
+
 void saet_saves_factors(saet_call *call) {
     if (saet_needs_grad(call, 0)) saet_save_input(call, 1);
     if (saet_needs_grad(call, 1)) saet_save_input(call, 0);
@@ -64,14 +71,20 @@ void saet_add_into_rows(saet_call *call, saet_array dst, saet_tensor base, saet_
     saet_sum_terms(c, &dst, terms + first, 2 - first, where);
 }
 
+void saet_forward_by_ops(saet_call *call) {
+    call->entry->op.forward(call);
+}
+
+saet_tensor saet_in_dtype(saet_ctx *c, saet_tensor t, saet_dtype dtype) {
+    return dtype == saet_dtype_of(c, t) ? t : saet_cast(c, t, dtype);
+}
+
 saet_tensor saet_widened(saet_ctx *c, saet_tensor t) {
-    saet_dtype dtype = saet_dtype_of(c, t);
-    return dtype == real_dtype(dtype) ? t : saet_cast(c, t, real_dtype(dtype));
+    return saet_in_dtype(c, t, real_dtype(saet_dtype_of(c, t)));
 }
 
 saet_tensor saet_narrowed(saet_call *call, saet_tensor t) {
-    saet_dtype dtype = saet_input(call, 0).dtype;
-    return dtype == saet_dtype_of(call->c, t) ? t : saet_cast(call->c, t, dtype);
+    return saet_in_dtype(call->c, t, saet_input(call, 0).dtype);
 }
 
 saet_tensor saet_soft_capped(saet_ctx *c, saet_tensor z, double cap) {

@@ -26,6 +26,8 @@ fault_site saet_fault_site_of(const saet_call *call);
 
 /* Checks an input that is null, or else a vector of `length` with the first input's dtype. */
 void saet_check_optional_vector(saet_call *call, int index, int64_t length, const char *role);
+/* Checks a dtype that was asked for: f64 if the first input is, and otherwise a narrower float. */
+void saet_check_result_dtype(saet_call *call, saet_dtype dtype);
 
 static inline saet_shape with_last_dim(saet_shape shape, int64_t size) {
     shape.dims[shape.rank - 1] = size;
@@ -49,6 +51,11 @@ saet_tensor saet_pad_to_shape(saet_ctx *c, saet_tensor t, saet_shape shape, int 
 void saet_add_into_rows(saet_call *call, saet_array dst, saet_tensor base, saet_tensor ids,
                         saet_tensor rows);
 
+/* For a kernel that does not suit the call: fills the outputs by the descriptor's .forward. */
+void saet_forward_by_ops(saet_call *call);
+
+/* `t` itself if it has that dtype, or else a cast. */
+saet_tensor saet_in_dtype(saet_ctx *c, saet_tensor t, saet_dtype dtype);
 /* An op that is made of several others converts bf16 and f16 to f32 first, so that only its result
    is rounded. Other dtypes stay as they are. */
 saet_tensor saet_widened(saet_ctx *c, saet_tensor t);

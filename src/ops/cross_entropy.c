@@ -44,7 +44,8 @@ static saet_tensor input_rows(const piece *p, int index) {
 
 static saet_tensor logits_of(const piece *p, int index) {
     saet_ctx *c = saet_call_ctx(p->call);
-    saet_tensor z = saet_mixed_linear(c, input_rows(p, index), p->weight, SAET_NONE);
+    saet_tensor x = input_rows(p, index);
+    saet_tensor z = saet_mixed_linear(c, x, p->weight, SAET_NONE, saet_dtype_of(c, x));
     return saet_soft_capped(c, z, soft_cap_of(p->call));
 }
 

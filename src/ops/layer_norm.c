@@ -10,14 +10,16 @@
 
 static void norm_shape(saet_call *call) {
     saet_array x = saet_typed_input(call, NORM_X, SAET_FLOATS, "x");
-    saet_check_not_negative(call, "eps", ((const norm_attrs *)saet_attrs(call))->eps);
+    const norm_attrs *attrs = saet_attrs(call);
+    saet_check_not_negative(call, "eps", attrs->eps);
+    saet_check_result_dtype(call, attrs->dtype);
     if (x.shape.rank < 1) {
         saet_fail(saet_call_ctx(call), SAET_ERROR_SHAPE, "x needs an axis");
         return;
     }
     saet_check_optional_vector(call, NORM_GAIN, last_dim(&x), "the gain");
     saet_check_optional_vector(call, NORM_BIAS, last_dim(&x), "the bias");
-    saet_declare_output(call, x.shape, x.dtype);
+    saet_declare_output(call, x.shape, attrs->dtype);
 }
 
 static saet_tensor row_means(saet_ctx *c, saet_tensor t) {
@@ -69,7 +71,7 @@ static void norm_backward(saet_call *call) {
     saet_add_grad(call, NORM_X, saet_narrowed(call, centred(call, d_u)));
 }
 
-op_kernel saet_layer_norm_cpu;
+op_kernel saet_layer_norm_cpu, saet_layer_norm_cuda;
 
 const saet_op saet_layer_norm_op = {
     .name = "layer_norm",
@@ -79,6 +81,7 @@ const saet_op saet_layer_norm_op = {
     .saves = saet_saves_inputs,
     .backward = norm_backward,
     .cpu = {SAET_F32_F64, saet_layer_norm_cpu, NULL},
+    .cuda = {SAET_FLOATS, IF_CUDA(saet_layer_norm_cuda), NULL},
 };
 
 const saet_op saet_rms_norm_op = {
@@ -89,16 +92,18 @@ const saet_op saet_rms_norm_op = {
     .saves = saet_saves_inputs,
     .backward = norm_backward,
     .cpu = {SAET_F32_F64, saet_layer_norm_cpu, NULL},
+    .cuda = {SAET_FLOATS, IF_CUDA(saet_layer_norm_cuda), NULL},
 };
 
 saet_tensor saet_layer_norm(saet_ctx *c, saet_tensor x, saet_tensor gain, saet_tensor bias,
-                            double eps) {
-    norm_attrs attrs = {.eps = eps, .centres = true};
+                            double eps, saet_dtype dtype) {
+    norm_attrs attrs = {.eps = eps, .dtype = dtype, .centres = true};
     return saet_apply(c, &saet_layer_norm_op, (saet_tensor[]){x, gain, bias}, 3, &attrs,
                       sizeof attrs);
 }
 
-saet_tensor saet_rms_norm(saet_ctx *c, saet_tensor x, saet_tensor gain, double eps) {
-    norm_attrs attrs = {.eps = eps, .centres = false};
+saet_tensor saet_rms_norm(saet_ctx *c, saet_tensor x, saet_tensor gain, double eps,
+                          saet_dtype dtype) {
+    norm_attrs attrs = {.eps = eps, .dtype = dtype, .centres = false};
     return saet_apply(c, &saet_rms_norm_op, (saet_tensor[]){x, gain}, 2, &attrs, sizeof attrs);
 }

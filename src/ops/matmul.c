@@ -31,8 +31,9 @@ static void matmul_shape(saet_call *call) {
 }
 
 static void matmul_forward(saet_call *call) {
-    saet_multiply_into_output(call, saet_input_tensor(call, 0), saet_input_tensor(call, 1),
-                              SAET_NONE);
+    product p = saet_product_into_output(call, saet_input_tensor(call, 0),
+                                         saet_input_tensor(call, 1), SAET_NONE);
+    saet_multiply(call, &p);
 }
 
 static saet_tensor transposed(saet_ctx *c, saet_tensor t) {
@@ -67,82 +68,6 @@ const saet_op saet_matmul_op = {
 
 saet_tensor saet_matmul(saet_ctx *c, saet_tensor a, saet_tensor b) {
     return saet_apply(c, &saet_matmul_op, (saet_tensor[]){a, b}, 2, NULL, 0);
-}
-
-/* y = x W^T + bias        d_x = g W        d_W = g^T x        d_bias = g, summed over the rows */
-
-enum { X, WEIGHT, BIAS };
-
-static void mixed_linear_shape(saet_call *call) {
-    saet_array x = saet_typed_input(call, X, SAET_FLOATS, "x");
-    saet_array weight = saet_typed_input(call, WEIGHT, SAET_FLOATS, "the weight");
-    if (x.shape.rank < 1 || weight.shape.rank != 2 || last_dim(&x) != last_dim(&weight)) {
-        saet_fail(saet_call_ctx(call), SAET_ERROR_SHAPE,
-                  "it needs x [..., in] and a weight [out, in]");
-        return;
-    }
-    saet_check_optional_vector(call, BIAS, weight.shape.dims[0], "the bias");
-    saet_declare_output(call, with_last_dim(x.shape, weight.shape.dims[0]), x.dtype);
-}
-
-static void linear_shape(saet_call *call) {
-    saet_typed_input(call, X, SAET_FLOATS, "x");
-    saet_matching_input(call, WEIGHT, "the weight");
-    mixed_linear_shape(call);
-}
-
-saet_tensor saet_weight_for(saet_ctx *c, saet_tensor weight, saet_tensor x) {
-    saet_dtype wanted = saet_product_dtype(c, x);
-    return saet_product_dtype(c, weight) == wanted ? weight : saet_cast(c, weight, wanted);
-}
-
-static void linear_forward(saet_call *call) {
-    saet_ctx *c = saet_call_ctx(call);
-    saet_tensor x = saet_input_tensor(call, X);
-    saet_tensor weight = saet_weight_for(c, saet_input_tensor(call, WEIGHT), x);
-    saet_multiply_into_output(call, x, transposed(c, weight), saet_input_tensor(call, BIAS));
-}
-
-static void linear_backward(saet_call *call) {
-    saet_ctx *c = saet_call_ctx(call);
-    saet_tensor g = saet_as_rows(c, saet_output_grad_tensor(call, 0));
-    if (saet_needs_grad(call, X)) {
-        saet_tensor d_x =
-            saet_matmul_as(c, g, saet_input_tensor(call, WEIGHT), saet_dtype_of(c, g));
-        saet_add_grad(call, X, saet_reshape(c, d_x, saet_input(call, X).shape));
-    }
-    if (saet_needs_grad(call, WEIGHT)) {
-        saet_tensor x = saet_as_rows(c, saet_input_tensor(call, X));
-        saet_tensor d_weight = saet_matmul(c, transposed(c, g), x);
-        saet_add_grad(call, WEIGHT, saet_cast(c, d_weight, saet_input(call, WEIGHT).dtype));
-    }
-    if (saet_needs_grad(call, BIAS)) saet_add_grad(call, BIAS, saet_sum(c, g, 0));
-}
-
-const saet_op saet_linear_op = {
-    .name = "linear",
-    .flags = SAET_OP_STRIDED,
-    .shape = linear_shape,
-    .forward = linear_forward,
-    .saves = saet_saves_factors,
-    .backward = linear_backward,
-};
-
-saet_tensor saet_linear(saet_ctx *c, saet_tensor x, saet_tensor weight, saet_tensor bias) {
-    return saet_apply(c, &saet_linear_op, (saet_tensor[]){x, weight, bias}, 3, NULL, 0);
-}
-
-const saet_op saet_mixed_linear_op = {
-    .name = "mixed_linear",
-    .flags = SAET_OP_STRIDED,
-    .shape = mixed_linear_shape,
-    .forward = linear_forward,
-    .saves = saet_saves_factors,
-    .backward = linear_backward,
-};
-
-saet_tensor saet_mixed_linear(saet_ctx *c, saet_tensor x, saet_tensor weight, saet_tensor bias) {
-    return saet_apply(c, &saet_mixed_linear_op, (saet_tensor[]){x, weight, bias}, 3, NULL, 0);
 }
 
 /* A step of other ops: a product whose dtype is the attribute. */

@@ -131,7 +131,7 @@ static matrix operand_matrix(saet_ctx *c, saet_tensor handle, saet_shape batch) 
     return described;
 }
 
-void saet_multiply_into_output(saet_call *call, saet_tensor a, saet_tensor b, saet_tensor bias) {
+product saet_product_into_output(saet_call *call, saet_tensor a, saet_tensor b, saet_tensor bias) {
     saet_ctx *c = call->c;
     saet_array out = saet_output(call, 0);
     bool is_batched = saet_shape_of(c, b).rank > 2;
@@ -147,5 +147,5 @@ void saet_multiply_into_output(saet_call *call, saet_tensor a, saet_tensor b, sa
                  .k = saet_dim(c, a, -1),
                  .batch = saet_shape_product(batch, 0, batch.rank)};
     p.out = (matrix){out.data, out.dtype, false, p.n, p.m * p.n};
-    saet_multiply(call, &p);
+    return p;
 }

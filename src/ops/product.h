@@ -23,8 +23,11 @@ typedef struct {
     int64_t m, n, k, batch;
 } product;
 
-/* Fills the call's first output with a * b + bias, for tensors with any strides. */
-void saet_multiply_into_output(saet_call *call, saet_tensor a, saet_tensor b, saet_tensor bias);
+/* The product that fills the call's first output with a * b + bias, for tensors with any strides.
+ */
+product saet_product_into_output(saet_call *call, saet_tensor a, saet_tensor b, saet_tensor bias);
+/* The same for a call whose inputs are a linear layer's. */
+product saet_linear_product(saet_call *call);
 void saet_multiply(saet_call *call, const product *p);
 /* False if the device's library cannot take the product as it is. */
 bool saet_multiply_cpu(saet_call *call, const product *p);

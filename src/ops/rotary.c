@@ -61,7 +61,7 @@ static void rotary_backward(saet_call *call) {
     saet_add_grad(call, ANGLES, saet_narrowed(call, saet_sum(c, saet_sum(c, d_t, 2), 0)));
 }
 
-op_kernel saet_rotary_cpu;
+op_kernel saet_rotary_cpu, saet_rotary_cuda;
 
 const saet_op saet_rotary_op = {
     .name = "rotary",
@@ -70,6 +70,7 @@ const saet_op saet_rotary_op = {
     .saves = rotary_saves,
     .backward = rotary_backward,
     .cpu = {SAET_F32_F64, saet_rotary_cpu, NULL},
+    .cuda = {SAET_F32_F64, IF_CUDA(saet_rotary_cuda), NULL},
 };
 
 saet_tensor saet_rotary(saet_ctx *c, saet_tensor x, saet_tensor angles) {

@@ -213,6 +213,14 @@ REFERENCE(linear) {
         }
 }
 
+REFERENCE(linear_gelu) {
+    reference_linear(self, in, out);
+    EACH (i, out->count) {
+        double z = out->at[i];
+        out->at[i] = z / 2 * (1 + tanh(sqrt(2 / M_PI) * (z + 0.044715 * z * z * z)));
+    }
+}
+
 /* p is eps, and q says whether the mean is taken away. */
 REFERENCE(norm) {
     int64_t d = width_of(in);

@@ -21,6 +21,7 @@ REFERENCE(mse);
 REFERENCE(matmul);
 REFERENCE(transposed_matmul);
 REFERENCE(linear);
+REFERENCE(linear_gelu);
 REFERENCE(norm);
 REFERENCE(rotary);
 REFERENCE(attention);

@@ -65,9 +65,11 @@ RUN(constant, saet_constant(c, in[0], self->p))
 RUN(transposed_matmul,
     saet_matmul(c, saet_transpose(c, in[0], 0, 1), saet_transpose(c, in[1], 0, 1)))
 RUN(linear, saet_linear(c, in[0], in[1], in[2]))
-RUN(mixed_linear, saet_mixed_linear(c, in[0], saet_cast(c, in[1], SAET_F64), in[2]))
-RUN(layer_norm, saet_layer_norm(c, in[0], in[1], in[2], self->p))
-RUN(rms_norm, saet_rms_norm(c, in[0], in[1], self->p))
+RUN(mixed_linear,
+    saet_mixed_linear(c, in[0], saet_cast(c, in[1], SAET_F64), in[2], saet_dtype_of(c, in[0])))
+RUN(linear_gelu, saet_linear_gelu(c, in[0], in[1], in[2], saet_dtype_of(c, in[0])))
+RUN(layer_norm, saet_layer_norm(c, in[0], in[1], in[2], self->p, saet_dtype_of(c, in[0])))
+RUN(rms_norm, saet_rms_norm(c, in[0], in[1], self->p, saet_dtype_of(c, in[0])))
 RUN(attention, saet_attention(c, in[0], in[1], in[2],
                               SAET_ATTENTION(.soft_cap = self->p, .window = (int64_t)self->q)))
 RUN(linear_cross_entropy, saet_linear_cross_entropy(c, in[0], in[1], in[2], self->p))
@@ -261,6 +263,8 @@ const op_case op_cases[] = {
     PLAIN_CASE(linear, "x[c] x[bc]", .flags = IS_PRODUCT),
     CASE(mixed_linear, "x[2ac] x[dc] x[d]", mixed_linear, linear,
          .flags = IS_PRODUCT | SEVERAL_OPS),
+    PLAIN_CASE(linear_gelu, "g[2ac] g[bc] x[b]", .flags = IS_PRODUCT),
+    PLAIN_CASE(linear_gelu, "g[ac] g[dc]", .flags = IS_PRODUCT),
 
     CASE(layer_norm, "x[ab] x[b] x[b]", layer_norm, norm, .p = 0.01, .q = 1),
     CASE(layer_norm, "x[adc]", layer_norm, norm, .p = 0.01, .q = 1),

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from ours import BUILD, Handle, Shape
 from small_models import CONFIGS, load, save_small_model
 
-F32, I64, CPU = 0, 5, 0
+F32, BF16, I64, CPU, GPU = 0, 1, 5, 0, 1
 
 
 class Hook(ctypes.Structure):
@@ -28,6 +28,7 @@ class Ours:
         self.library.saet_ctx_new.restype = c_void_p
         self.library.saet_error.restype = ctypes.c_char_p
         self.c = c_void_p(self.library.saet_ctx_new(None))
+        self.device = CPU
 
     def __call__(self, name, *arguments, result=Handle):
         function = getattr(self.library, f"saet_{name}")
@@ -38,7 +39,7 @@ class Ours:
         return value
 
     def open(self, name):
-        return c_void_p(self("lm_open", str(name).encode(), CPU, result=c_void_p))
+        return c_void_p(self("lm_open", str(name).encode(), self.device, result=c_void_p))
 
     def ids(self, tokens):
         return self(
@@ -125,16 +126,16 @@ def relative_error(found, expected):
     return float((found - expected).norm() / expected.norm())
 
 
-def assert_agrees(ours, name, model, tokens):
+def assert_agrees(ours, name, model, tokens, limit=1e-4):
     logits, rows, blocks = their_rows(model, tokens)
     lm = ours.open(name)
     for hook, found in zip(rows, ours.rows(lm, tokens, list(rows)), strict=True):
-        assert relative_error(found, rows[hook]) < 1e-4, hook
+        assert relative_error(found, rows[hook]) < limit, hook
     stream = ours.stream(lm, tokens, blocks)
-    assert relative_error(ours.read(ours("lm_logits", lm, stream)), logits) < 1e-4
+    assert relative_error(ours.read(ours("lm_logits", lm, stream)), logits) < limit
     losses = torch.nn.functional.cross_entropy(logits[:, :-1].mT, tokens[:, 1:], reduction="none")
     found = ours.read(ours("lm_cross_entropy", lm, stream, ours.ids(tokens)))
-    assert relative_error(found, losses) < 1e-4
+    assert relative_error(found, losses) < limit
 
 
 def random_tokens(vocabulary=97):
@@ -181,21 +182,36 @@ def test_pythia_is_as_near_to_f64_as_transformers_is(ours):
         assert relative_error(found, in_f64[hook]) < max(1e-4, 2 * their_error), hook
 
 
-@pytest.mark.parametrize("name", ["gpt2", "neox", "gemma2", "qwen3"])
-def test_gradients_agree(ours, tmp_path, name):
-    model, tokens = save_small_model(CONFIGS[name], tmp_path), random_tokens()
+def assert_gradients_agree(ours, name, model, tokens, limit=1e-4):
     model.get_input_embeddings().padding_idx = None  # whose row would get no gradient
     model(tokens, labels=tokens).loss.backward()
-    lm, weights = ours.open(tmp_path), []
+    lm, weights = ours.open(name), []
     while any((weight := ours("lm_parameter", lm, len(weights))).words):
         weights.append(weight)
     losses = ours("lm_cross_entropy", lm, ours.stream(lm, tokens, 3), ours.ids(tokens))
     ours("backward", ours("mean", losses, -(2**31)), result=None)
     found = [ours.read(ours("grad", weight)) for weight in weights]
-    assert relative_error(found[0], model.get_input_embeddings().weight.grad) < 1e-4
+    assert relative_error(found[0], model.get_input_embeddings().weight.grad) < limit
     # Fused matrices are split and transposed, so compare all the numbers in order of size.
     expected = torch.cat([weight.grad.flatten() for weight in model.parameters()]).sort().values
-    assert relative_error(torch.cat([g.flatten() for g in found]).sort().values, expected) < 1e-4
+    assert relative_error(torch.cat([g.flatten() for g in found]).sort().values, expected) < limit
+
+
+@pytest.mark.parametrize("name", ["gpt2", "neox", "gemma2", "qwen3"])
+def test_gradients_agree(ours, tmp_path, name):
+    model = save_small_model(CONFIGS[name], tmp_path)
+    assert_gradients_agree(ours, tmp_path, model, random_tokens())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize(("precision", "limit"), [(F32, 1e-4), (BF16, 0.05)])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_small_model_agrees_on_a_gpu(ours, tmp_path, name, precision, limit):
+    ours.device = GPU
+    ours("set_precision", precision, result=None)
+    model = save_small_model(CONFIGS[name], tmp_path)
+    assert_agrees(ours, tmp_path, model, random_tokens(), limit)
+    assert_gradients_agree(ours, tmp_path, model, random_tokens(), limit)
 
 
 @pytest.mark.parametrize(

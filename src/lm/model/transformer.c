@@ -21,13 +21,22 @@ typedef struct {
     const saet_visitor *visitor;
     int index;
     const block *weights;
+    saet_dtype inner; /* of what only products will read. The stream itself is f32 */
 } running;
+
+/* A GPU spends as long on moving results as on products. If those round what they read anyway, it
+   is stored rounded. */
+static saet_dtype inner_dtype(saet_ctx *c, saet_device device) {
+    bool rounds = saet_get_precision(c) != SAET_PRECISION_F32 &&
+                  saet_fastest_precision(c, device) != SAET_PRECISION_F32;
+    return rounds && device != SAET_CPU ? SAET_BF16 : SAET_F32;
+}
 
 /* Hands rows to the visitor, if this is one of its hooks. */
 static saet_tensor hook(running b, saet_hook_point point, saet_tensor rows) {
     for (int i = 0; b.visitor && i < b.visitor->count && saet_ok(b.c); i++)
         if (b.visitor->hooks[i].block == b.index && b.visitor->hooks[i].point == point)
-            rows = b.visitor->visit(b.c, i, rows, b.visitor->user);
+            rows = b.visitor->visit(b.c, i, saet_cast(b.c, rows, SAET_F32), b.visitor->user);
     return rows;
 }
 
@@ -37,18 +46,19 @@ static bool is_hooked(running b, saet_hook_point point) {
     return false;
 }
 
-static saet_tensor linear(saet_ctx *c, layer l, saet_tensor x) {
-    return saet_mixed_linear(c, x, l.weight, l.bias);
+static saet_tensor linear(saet_ctx *c, layer l, saet_tensor x, saet_dtype dtype) {
+    return saet_mixed_linear(c, x, l.weight, l.bias, dtype);
 }
 
-static saet_tensor norm(saet_ctx *c, const lm_config *config, layer l, saet_tensor x) {
-    if (is_gpt(config->family)) return saet_layer_norm(c, x, l.weight, l.bias, config->eps);
-    return saet_rms_norm(c, x, l.weight, config->eps);
+static saet_tensor norm(saet_ctx *c, const lm_config *config, layer l, saet_tensor x,
+                        saet_dtype dtype) {
+    if (is_gpt(config->family)) return saet_layer_norm(c, x, l.weight, l.bias, config->eps, dtype);
+    return saet_rms_norm(c, x, l.weight, config->eps, dtype);
 }
 
 /* For the norms that only some families have. */
 static saet_tensor norm_if_any(running b, layer l, saet_tensor x) {
-    return saet_is_none(l.weight) ? x : norm(b.c, b.config, l, x);
+    return saet_is_none(l.weight) ? x : norm(b.c, b.config, l, x, SAET_F32);
 }
 
 /* How far a pair of a head's elements turns for each position. Llama 3 leaves the pairs that turn
@@ -81,10 +91,12 @@ static saet_tensor attention(running b, saet_tensor x) {
     int64_t contexts = saet_dim(c, x, 0), tokens = saet_dim(c, x, 1);
     saet_shape in_heads = SAET_SHAPE(contexts, tokens, -1, b.config->head_width);
 
-    x = norm(c, b.config, w->norm1, x);
-    saet_tensor q = norm_if_any(b, w->q_norm, saet_reshape(c, linear(c, w->q, x), in_heads));
-    saet_tensor k = norm_if_any(b, w->k_norm, saet_reshape(c, linear(c, w->k, x), in_heads));
-    saet_tensor v = saet_reshape(c, linear(c, w->v, x), in_heads);
+    x = norm(c, b.config, w->norm1, x, b.inner);
+    saet_tensor q = saet_reshape(c, linear(c, w->q, x, SAET_F32), in_heads);
+    saet_tensor k = saet_reshape(c, linear(c, w->k, x, SAET_F32), in_heads);
+    saet_tensor v = saet_reshape(c, linear(c, w->v, x, b.inner), in_heads);
+    q = norm_if_any(b, w->q_norm, q);
+    k = norm_if_any(b, w->k_norm, k);
     if (b.config->rotary_pairs > 0) {
         saet_tensor angles = rotary_angles(b, tokens, saet_device_of(c, x));
         q = saet_rotary(c, q, angles);
@@ -92,35 +104,38 @@ static saet_tensor attention(running b, saet_tensor x) {
     }
     saet_tensor z = saet_attention(c, q, k, v, &b.config->attention[b.config->kinds[b.index]]);
     z = hook(b, SAET_HOOK_Z, saet_reshape(c, z, SAET_SHAPE(contexts, tokens, -1)));
-    return hook(b, SAET_HOOK_ATTN_OUT, norm_if_any(b, w->after_attention, linear(c, w->output, z)));
+    saet_tensor added = norm_if_any(b, w->after_attention, linear(c, w->output, z, SAET_F32));
+    return hook(b, SAET_HOOK_ATTN_OUT, added);
 }
 
 /* One hook lies inside this norm, which must then be done in two halves. */
 static saet_tensor mlp_input(running b, saet_tensor x) {
-    layer l = b.weights->norm2;
-    if (!is_hooked(b, SAET_HOOK_NORMALIZED)) return norm(b.c, b.config, l, x);
-    x = hook(b, SAET_HOOK_NORMALIZED, norm(b.c, b.config, (layer){SAET_NONE, SAET_NONE}, x));
+    layer l = b.weights->norm2, plain = {SAET_NONE, SAET_NONE};
+    if (!is_hooked(b, SAET_HOOK_NORMALIZED)) return norm(b.c, b.config, l, x, b.inner);
+    x = hook(b, SAET_HOOK_NORMALIZED, norm(b.c, b.config, plain, x, SAET_F32));
     x = saet_mul(b.c, x, l.weight);
     return saet_is_none(l.bias) ? x : saet_add(b.c, x, l.bias);
 }
 
-static saet_tensor mlp(running b, saet_tensor x) {
-    static saet_tensor (*const activations[])(saet_ctx *,
-                                              saet_tensor) = {[SAET_SILU] = saet_silu,
-                                                              [SAET_RELU] = saet_relu,
-                                                              [SAET_GELU] = saet_gelu,
-                                                              [SAET_GELU_ERF] = saet_gelu_erf};
+static saet_tensor neurons(running b, saet_tensor x) {
     saet_ctx *c = b.c;
     const block *w = b.weights;
+    saet_activation f = b.config->activation;
+    if (!saet_is_none(w->gate.weight))
+        return saet_activation_mul(c, linear(c, w->gate, x, b.inner), linear(c, w->up, x, b.inner),
+                                   f);
+    if (f == SAET_GELU) return saet_linear_gelu(c, x, w->up.weight, w->up.bias, b.inner);
+    saet_tensor up = linear(c, w->up, x, b.inner);
+    return f == SAET_GELU_ERF ? saet_gelu_erf(c, up)
+           : f == SAET_SILU   ? saet_silu(c, up)
+                              : saet_relu(c, up);
+}
 
+static saet_tensor mlp(running b, saet_tensor x) {
     x = hook(b, SAET_HOOK_MLP_IN, mlp_input(b, x));
-    saet_tensor up = linear(c, w->up, x);
-    saet_tensor neurons =
-        saet_is_none(w->gate.weight)
-            ? activations[b.config->activation](c, up)
-            : saet_activation_mul(c, linear(c, w->gate, x), up, b.config->activation);
-    neurons = hook(b, SAET_HOOK_MLP_POST, neurons);
-    return hook(b, SAET_HOOK_MLP_OUT, norm_if_any(b, w->after_mlp, linear(c, w->down, neurons)));
+    x = hook(b, SAET_HOOK_MLP_POST, neurons(b, x));
+    x = norm_if_any(b, b.weights->after_mlp, linear(b.c, b.weights->down, x, SAET_F32));
+    return hook(b, SAET_HOOK_MLP_OUT, x);
 }
 
 static saet_tensor run_block(running b, saet_tensor x) {
@@ -165,8 +180,8 @@ saet_tensor saet_lm_blocks(saet_ctx *c, saet_lm *lm, saet_tensor stream, int fir
     saet_tensor x = kept_view(c, stream);
     for (int i = first; i < end; i++) {
         saet_scope scope = saet_scope_begin(c);
-        x = kept_view(c, run_block((running){c, &lm->config, visitor, i, &lm->blocks[i]},
-                                   saet_temporary(c, x)));
+        running b = {c, &lm->config, visitor, i, &lm->blocks[i], inner_dtype(c, lm->device)};
+        x = kept_view(c, run_block(b, saet_temporary(c, x)));
         saet_scope_end(c, scope);
     }
     return saet_temporary(c, x);
@@ -205,15 +220,15 @@ static saet_tensor unembedding(saet_ctx *c, saet_lm *lm) {
 }
 
 static saet_tensor last_rows(saet_ctx *c, const saet_lm *lm, saet_tensor stream) {
-    return saet_reshape(c, norm(c, &lm->config, lm->final_norm, stream),
+    return saet_reshape(c, norm(c, &lm->config, lm->final_norm, stream, SAET_F32),
                         SAET_SHAPE(-1, lm->config.width));
 }
 
 saet_tensor saet_lm_logits(saet_ctx *c, saet_lm *lm, saet_tensor stream) {
     saet_tensor unembed = unembedding(c, lm);
     if (!saet_ok(c)) return SAET_NONE;
-    saet_tensor logits =
-        saet_mixed_linear(c, norm(c, &lm->config, lm->final_norm, stream), unembed, SAET_NONE);
+    saet_tensor logits = saet_mixed_linear(
+        c, norm(c, &lm->config, lm->final_norm, stream, SAET_F32), unembed, SAET_NONE, SAET_F32);
     double cap = lm->config.logit_cap;
     return cap > 0 ? saet_scale(c, saet_tanh(c, saet_scale(c, logits, 1 / cap)), cap) : logits;
 }
@@ -226,7 +241,8 @@ saet_tensor saet_lm_direct_logits(saet_ctx *c, saet_lm *lm, saet_tensor directio
         if (column.rank > 0) column.dims[column.rank - 1] = 1;
         x = saet_sub(c, x, saet_reshape(c, saet_mean(c, x, -1), column));
     }
-    return saet_mixed_linear(c, saet_mul(c, x, lm->final_norm.weight), unembed, SAET_NONE);
+    return saet_mixed_linear(c, saet_mul(c, x, lm->final_norm.weight), unembed, SAET_NONE,
+                             SAET_F32);
 }
 
 saet_tensor saet_lm_cross_entropy(saet_ctx *c, saet_lm *lm, saet_tensor stream,
