@@ -22,6 +22,7 @@ REFERENCE(matmul);
 REFERENCE(transposed_matmul);
 REFERENCE(linear);
 REFERENCE(linear_gelu);
+REFERENCE(add_linear);
 REFERENCE(norm);
 REFERENCE(rotary);
 REFERENCE(attention);

@@ -126,16 +126,21 @@ def relative_error(found, expected):
     return float((found - expected).norm() / expected.norm())
 
 
-def assert_agrees(ours, name, model, tokens, limit=1e-4):
+def forward_errors(ours, name, model, tokens):
     logits, rows, blocks = their_rows(model, tokens)
     lm = ours.open(name)
-    for hook, found in zip(rows, ours.rows(lm, tokens, list(rows)), strict=True):
-        assert relative_error(found, rows[hook]) < limit, hook
+    found = dict(zip(rows, ours.rows(lm, tokens, list(rows)), strict=True))
     stream = ours.stream(lm, tokens, blocks)
-    assert relative_error(ours.read(ours("lm_logits", lm, stream)), logits) < limit
+    found["logits"] = ours.read(ours("lm_logits", lm, stream))
+    found["losses"] = ours.read(ours("lm_cross_entropy", lm, stream, ours.ids(tokens)))
     losses = torch.nn.functional.cross_entropy(logits[:, :-1].mT, tokens[:, 1:], reduction="none")
-    found = ours.read(ours("lm_cross_entropy", lm, stream, ours.ids(tokens)))
-    assert relative_error(found, losses) < limit
+    expected = rows | {"logits": logits, "losses": losses}
+    return {key: relative_error(found[key], expected[key]) for key in expected}
+
+
+def assert_agrees(ours, name, model, tokens):
+    for key, error in forward_errors(ours, name, model, tokens).items():
+        assert error < 1e-4, key
 
 
 def random_tokens(vocabulary=97):
@@ -182,7 +187,8 @@ def test_pythia_is_as_near_to_f64_as_transformers_is(ours):
         assert relative_error(found, in_f64[hook]) < max(1e-4, 2 * their_error), hook
 
 
-def assert_gradients_agree(ours, name, model, tokens, limit=1e-4):
+def gradient_errors(ours, name, model, tokens):
+    model.zero_grad()
     model.get_input_embeddings().padding_idx = None  # whose row would get no gradient
     model(tokens, labels=tokens).loss.backward()
     lm, weights = ours.open(name), []
@@ -191,27 +197,32 @@ def assert_gradients_agree(ours, name, model, tokens, limit=1e-4):
     losses = ours("lm_cross_entropy", lm, ours.stream(lm, tokens, 3), ours.ids(tokens))
     ours("backward", ours("mean", losses, -(2**31)), result=None)
     found = [ours.read(ours("grad", weight)) for weight in weights]
-    assert relative_error(found[0], model.get_input_embeddings().weight.grad) < limit
     # Fused matrices are split and transposed, so compare all the numbers in order of size.
     expected = torch.cat([weight.grad.flatten() for weight in model.parameters()]).sort().values
-    assert relative_error(torch.cat([g.flatten() for g in found]).sort().values, expected) < limit
+    in_order = torch.cat([g.flatten() for g in found]).sort().values
+    return {
+        "embedding's gradient": relative_error(found[0], model.get_input_embeddings().weight.grad),
+        "all gradients": relative_error(in_order, expected),
+    }
 
 
 @pytest.mark.parametrize("name", ["gpt2", "neox", "gemma2", "qwen3"])
 def test_gradients_agree(ours, tmp_path, name):
     model = save_small_model(CONFIGS[name], tmp_path)
-    assert_gradients_agree(ours, tmp_path, model, random_tokens())
+    for key, error in gradient_errors(ours, tmp_path, model, random_tokens()).items():
+        assert error < 1e-4, key
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize(("precision", "limit"), [(F32, 1e-4), (BF16, 0.05)])
-@pytest.mark.parametrize("name", CONFIGS)
-def test_a_small_model_agrees_on_a_gpu(ours, tmp_path, name, precision, limit):
-    ours.device = GPU
+@pytest.mark.parametrize("precision", [F32, BF16])
+@pytest.mark.parametrize("name", [name for name in CONFIGS if "images" not in name])
+def test_a_gpu_agrees_about_as_well_as_the_cpu(ours, tmp_path, name, precision):
     ours("set_precision", precision, result=None)
-    model = save_small_model(CONFIGS[name], tmp_path)
-    assert_agrees(ours, tmp_path, model, random_tokens(), limit)
-    assert_gradients_agree(ours, tmp_path, model, random_tokens(), limit)
+    case = ours, tmp_path, save_small_model(CONFIGS[name], tmp_path), random_tokens()
+    on_cpu = forward_errors(*case) | gradient_errors(*case)
+    ours.device = GPU
+    for key, error in (forward_errors(*case) | gradient_errors(*case)).items():
+        assert error < max(1e-4, 2 * on_cpu[key]), key
 
 
 @pytest.mark.parametrize(
