@@ -131,9 +131,6 @@ SAET_API saet_tensor saet_mixed_linear(saet_ctx *c, saet_tensor x, saet_tensor w
 /** saet_gelu() of that. On a GPU a bf16 result takes no pass besides the product's. */
 SAET_API saet_tensor saet_linear_gelu(saet_ctx *c, saet_tensor x, saet_tensor weight,
                                       saet_tensor bias, saet_dtype dtype);
-/** `base` plus such a layer, which has its shape and dtype. On a GPU that is one pass too. */
-SAET_API saet_tensor saet_add_linear(saet_ctx *c, saet_tensor base, saet_tensor x,
-                                     saet_tensor weight, saet_tensor bias);
 /** (x - mean) / sqrt(variance + eps) over the last axis, times `gain` and plus `bias`. Those are
     vectors, and either may be null. */
 SAET_API saet_tensor saet_layer_norm(saet_ctx *c, saet_tensor x, saet_tensor gain, saet_tensor bias,

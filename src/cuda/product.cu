@@ -189,30 +189,22 @@ const plan *plan_for(saet_ctx *c, cublas &lt, const problem &wanted) {
     return p.choices > 0 ? &p : nullptr;
 }
 
-/* What a product does to its sums, besides adding the bias, before it stores them. */
-struct finish {
-    bool applies_gelu;
-    const void *base; /* is added; it lies as the output does */
-};
-
-bool multiply(saet_call *call, const product &p, finish then = {}) {
+bool multiply(saet_call *call, const product &p, bool applies_gelu = false) {
     saet_ctx *c = call->c;
     const device *d = call->device;
     cublas *lt = open_cublas(c, d);
     if (!lt) return true;
     bool fuses_bias =
         p.bias && p.out.dtype != SAET_F64 && reinterpret_cast<uintptr_t>(p.bias) % 16 == 0;
-    auto with_bias = then.applies_gelu ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS,
-         without_bias = then.applies_gelu ? CUBLASLT_EPILOGUE_GELU : CUBLASLT_EPILOGUE_DEFAULT;
+    auto with_bias = applies_gelu ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS,
+         without_bias = applies_gelu ? CUBLASLT_EPILOGUE_GELU : CUBLASLT_EPILOGUE_DEFAULT;
     const plan *chosen =
         fuses_bias ? plan_for(c, *lt, problem_of(d, p, with_bias, false)) : nullptr;
     if (!chosen) chosen = plan_for(c, *lt, problem_of(d, p, without_bias, p.bias != nullptr));
     if (!chosen) return failed(c);
 
     bool adds = chosen->solves.adds_to_output;
-    if (adds && then.base) return false;
     if (adds) saet_start_from_bias(call, &p);
-    const void *base = then.base ? then.base : p.out.data;
     if (p.bias && !adds)
         succeeded(c, *lt,
                   lt->MatmulDescSetAttribute(chosen->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
@@ -224,10 +216,9 @@ bool multiply(saet_call *call, const product &p, finish then = {}) {
         decltype(zero) one = 1;
         succeeded(c, *lt,
                   lt->Matmul(lt->handles[d->tag], chosen->operation, &one, p.b.data,
-                             chosen->layouts[0], p.a.data, chosen->layouts[1],
-                             adds || then.base ? &one : &zero, base, chosen->layouts[2], p.out.data,
-                             chosen->layouts[2], &chosen->choice.algo, workspace, workspace_bytes,
-                             stream_of(d)));
+                             chosen->layouts[0], p.a.data, chosen->layouts[1], adds ? &one : &zero,
+                             p.out.data, chosen->layouts[2], p.out.data, chosen->layouts[2],
+                             &chosen->choice.algo, workspace, workspace_bytes, stream_of(d)));
     });
     return true;
 }
@@ -284,16 +275,6 @@ bool multiply_padded(saet_call *call, const product &p) {
     return true;
 }
 
-/* False unless the layer is one for the tensor cores. */
-bool finish_linear(saet_call *call, finish then) {
-    if (saet_product_dtype(call->c, saet_input_tensor(call, 0)) != SAET_BF16 ||
-        !call->device->has_bf16_products)
-        return false;
-    product p = saet_linear_product(call);
-    return failed(call->c) ||
-           (p.m > 0 && p.n > 0 && p.k > 0 && !is_ragged(p) && multiply(call, p, then));
-}
-
 } // namespace
 
 matrix saet_cuda_padded(saet_call *call, const matrix &m, int64_t rows, int64_t columns,
@@ -322,12 +303,9 @@ bool saet_multiply_cuda(saet_call *call, const product *p) {
 
 /* cuBLASLt's GELU is only as exact as bf16. */
 extern "C" void saet_linear_gelu_cuda(saet_call *call) {
-    bool suits = saet_output(call, 0).dtype == SAET_BF16;
-    if (!suits || !finish_linear(call, {true, nullptr})) saet_forward_by_ops(call);
-}
-
-extern "C" void saet_add_linear_cuda(saet_call *call) {
-    saet_array base = saet_input(call, LINEAR_BASE);
-    bool suits = base.dtype == SAET_F32 && starts_aligned(base.data, base.dtype);
-    if (!suits || !finish_linear(call, {false, base.data})) saet_forward_by_ops(call);
+    if (saet_output(call, 0).dtype != SAET_BF16 || !call->device->has_bf16_products)
+        return saet_forward_by_ops(call);
+    product p = saet_linear_product(call);
+    bool suits = p.a.dtype == SAET_BF16 && p.m > 0 && p.n > 0 && p.k > 0 && !is_ragged(p);
+    if (!failed(call->c) && !(suits && multiply(call, p, true))) saet_forward_by_ops(call);
 }

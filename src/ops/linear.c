@@ -5,7 +5,7 @@
 #include "ops/pointwise.h"
 #include "ops/product.h"
 
-enum { X, WEIGHT, BIAS, BASE = LINEAR_BASE };
+enum { X, WEIGHT, BIAS };
 
 static void declare_linear(saet_call *call, saet_dtype dtype) {
     saet_array x = saet_typed_input(call, X, SAET_FLOATS, "x");
@@ -25,7 +25,8 @@ static void linear_shape(saet_call *call) {
     saet_check_optional_vector(call, BIAS, outputs, "the bias");
 }
 
-static void declare_mixed_linear(saet_call *call, saet_dtype dtype) {
+static void mixed_linear_shape(saet_call *call) {
+    saet_dtype dtype = *(const saet_dtype *)saet_attrs(call);
     saet_check_result_dtype(call, dtype);
     declare_linear(call, dtype);
     saet_shape outputs = SAET_SHAPE(saet_input(call, WEIGHT).shape.dims[0]);
@@ -33,10 +34,6 @@ static void declare_mixed_linear(saet_call *call, saet_dtype dtype) {
         !saet_same_shape(saet_typed_input(call, BIAS, SAET_FLOATS, "the bias").shape, outputs))
         saet_fail(saet_call_ctx(call), SAET_ERROR_SHAPE, "the bias must have shape %s",
                   saet_shape_text(outputs).text);
-}
-
-static void mixed_linear_shape(saet_call *call) {
-    declare_mixed_linear(call, *(const saet_dtype *)saet_attrs(call));
 }
 
 saet_tensor saet_weight_for(saet_ctx *c, saet_tensor weight, saet_tensor x) {
@@ -110,19 +107,17 @@ saet_tensor saet_mixed_linear(saet_ctx *c, saet_tensor x, saet_tensor weight, sa
                       sizeof dtype);
 }
 
-/* Two ops that go on from z = x W^T + bias. A GPU's product does so before it stores its sums, so z
- * never reaches memory. */
+/* y = gelu(z), for z = x W^T + bias. A GPU's product applies the function before it stores its
+   sums, so z never reaches memory, and the backward works it out again. */
 
-static saet_tensor z_of(saet_call *call) {
+static saet_tensor before_gelu(saet_call *call) {
     return saet_mixed_linear(saet_call_ctx(call), saet_input_tensor(call, X),
                              saet_input_tensor(call, WEIGHT), saet_input_tensor(call, BIAS),
                              real_dtype(saet_input(call, X).dtype));
 }
 
-/* y = gelu(z). The backward works z out again. */
-
 static void linear_gelu_forward(saet_call *call) {
-    saet_pointwise_into(saet_call_ctx(call), POINTWISE_GELU, z_of(call), SAET_NONE,
+    saet_pointwise_into(saet_call_ctx(call), POINTWISE_GELU, before_gelu(call), SAET_NONE,
                         saet_output_tensor(call, 0));
 }
 
@@ -130,7 +125,7 @@ static void linear_gelu_backward(saet_call *call) {
     saet_tensor slopes[2];
     saet_pointwise_slopes(saet_call_ctx(call),
                           &(pointwise_attrs){.function = POINTWISE_GELU, .wanted = {true}},
-                          z_of(call), SAET_NONE, saet_output_grad_tensor(call, 0), slopes);
+                          before_gelu(call), SAET_NONE, saet_output_grad_tensor(call, 0), slopes);
     pass_back(call, slopes[0]);
 }
 
@@ -151,39 +146,4 @@ saet_tensor saet_linear_gelu(saet_ctx *c, saet_tensor x, saet_tensor weight, sae
                              saet_dtype dtype) {
     return saet_apply(c, &saet_linear_gelu_op, (saet_tensor[]){x, weight, bias}, 3, &dtype,
                       sizeof dtype);
-}
-
-/* y = base + z */
-
-static void add_linear_shape(saet_call *call) {
-    saet_array base = saet_typed_input(call, BASE, SAET_FLOATS, "the base");
-    declare_mixed_linear(call, base.dtype);
-    if (!saet_same_shape(base.shape, saet_output(call, 0).shape))
-        saet_fail(saet_call_ctx(call), SAET_ERROR_SHAPE, "the base must have the result's shape");
-}
-
-static void add_linear_forward(saet_call *call) {
-    saet_pointwise_into(saet_call_ctx(call), POINTWISE_ADD, z_of(call),
-                        saet_input_tensor(call, BASE), saet_output_tensor(call, 0));
-}
-
-static void add_linear_backward(saet_call *call) {
-    saet_add_grad(call, BASE, saet_output_grad_tensor(call, 0));
-    linear_backward(call);
-}
-
-op_kernel saet_add_linear_cuda;
-
-const saet_op saet_add_linear_op = {
-    .name = "add_linear",
-    .shape = add_linear_shape,
-    .forward = add_linear_forward,
-    .saves = saet_saves_factors,
-    .backward = add_linear_backward,
-    .cuda = {SAET_FLOATS, IF_CUDA(saet_add_linear_cuda), NULL},
-};
-
-saet_tensor saet_add_linear(saet_ctx *c, saet_tensor base, saet_tensor x, saet_tensor weight,
-                            saet_tensor bias) {
-    return saet_apply(c, &saet_add_linear_op, (saet_tensor[]){x, weight, bias, base}, 4, NULL, 0);
 }

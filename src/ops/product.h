@@ -26,8 +26,7 @@ typedef struct {
 /* The product that fills the call's first output with a * b + bias, for tensors with any strides.
  */
 product saet_product_into_output(saet_call *call, saet_tensor a, saet_tensor b, saet_tensor bias);
-/* The same for a call whose inputs are x, a weight and a bias. add_linear's base follows them. */
-enum { LINEAR_BASE = 3 };
+/* The same for a call whose inputs are a linear layer's. */
 product saet_linear_product(saet_call *call);
 void saet_multiply(saet_call *call, const product *p);
 /* False if the device's library cannot take the product as it is. */

@@ -13,7 +13,7 @@ extern const saet_op saet_sum_op, saet_mean_op, saet_row_norms_op, saet_mse_op;
 extern const saet_op saet_max_op;
 extern const saet_op saet_softmax_op, saet_log_softmax_op, saet_normalize_rows_op;
 extern const saet_op saet_matmul_op;
-extern const saet_op saet_linear_op, saet_mixed_linear_op, saet_linear_gelu_op, saet_add_linear_op;
+extern const saet_op saet_linear_op, saet_mixed_linear_op, saet_linear_gelu_op;
 extern const saet_op saet_layer_norm_op, saet_rms_norm_op;
 extern const saet_op saet_rotary_op;
 extern const saet_op saet_attention_op;
@@ -58,7 +58,7 @@ static const saet_op *const built_in[] = {
     /* matmul.c */
     &saet_matmul_op,
     /* linear.c */
-    &saet_linear_op, &saet_mixed_linear_op, &saet_linear_gelu_op, &saet_add_linear_op,
+    &saet_linear_op, &saet_mixed_linear_op, &saet_linear_gelu_op,
     /* layer_norm.c */
     &saet_layer_norm_op, &saet_rms_norm_op,
     /* rotary.c */

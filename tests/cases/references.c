@@ -221,11 +221,6 @@ REFERENCE(linear_gelu) {
     }
 }
 
-REFERENCE(add_linear) {
-    reference_linear(self, (plain[]){in[0], in[1], in[2], {.at = NULL}}, out);
-    EACH (i, out->count) out->at[i] += in[3].at[i];
-}
-
 /* p is eps, and q says whether the mean is taken away. */
 REFERENCE(norm) {
     int64_t d = width_of(in);

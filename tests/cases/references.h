@@ -22,7 +22,6 @@ REFERENCE(matmul);
 REFERENCE(transposed_matmul);
 REFERENCE(linear);
 REFERENCE(linear_gelu);
-REFERENCE(add_linear);
 REFERENCE(norm);
 REFERENCE(rotary);
 REFERENCE(attention);

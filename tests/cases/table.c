@@ -68,7 +68,6 @@ RUN(linear, saet_linear(c, in[0], in[1], in[2]))
 RUN(mixed_linear,
     saet_mixed_linear(c, in[0], saet_cast(c, in[1], SAET_F64), in[2], saet_dtype_of(c, in[0])))
 RUN(linear_gelu, saet_linear_gelu(c, in[0], in[1], in[2], saet_dtype_of(c, in[0])))
-RUN(add_linear, saet_add_linear(c, in[3], in[0], in[1], in[2]))
 RUN(layer_norm, saet_layer_norm(c, in[0], in[1], in[2], self->p, saet_dtype_of(c, in[0])))
 RUN(rms_norm, saet_rms_norm(c, in[0], in[1], self->p, saet_dtype_of(c, in[0])))
 RUN(attention, saet_attention(c, in[0], in[1], in[2],
@@ -266,7 +265,6 @@ const op_case op_cases[] = {
          .flags = IS_PRODUCT | SEVERAL_OPS),
     PLAIN_CASE(linear_gelu, "g[2ac] g[bc] x[b]", .flags = IS_PRODUCT),
     PLAIN_CASE(linear_gelu, "g[ac] g[dc]", .flags = IS_PRODUCT),
-    PLAIN_CASE(add_linear, "x[2ac] x[bc] x[b] x[2ab]", .flags = IS_PRODUCT),
 
     CASE(layer_norm, "x[ab] x[b] x[b]", layer_norm, norm, .p = 0.01, .q = 1),
     CASE(layer_norm, "x[adc]", layer_norm, norm, .p = 0.01, .q = 1),

@@ -139,18 +139,6 @@ DEVICE_TEST(a_norm_in_two_halves_has_the_bits_of_a_whole_one) {
                  saet_layer_norm(c, x, gain, bias, 1e-5, SAET_F32), 0);
 }
 
-/* Likewise a hook on what a block adds. */
-DEVICE_LOOP_TEST(adding_within_a_layer_has_the_bits_of_adding_after_it, 4) {
-    saet_set_precision(c, SAET_PRECISION_BF16);
-    int64_t rows = _i % 2 || dev == SAET_CPU ? 128 : 16384, width = _i / 2 ? 3072 : 768;
-    saet_tensor x = normals(1, SAET_SHAPE(rows, width), SAET_BF16),
-                weight = normals(2, SAET_SHAPE(768, width), SAET_F32),
-                bias = normals(3, SAET_SHAPE(768), SAET_F32),
-                base = normals(4, SAET_SHAPE(rows, 768), SAET_F32);
-    saet_tensor after = saet_add(c, base, saet_mixed_linear(c, x, weight, bias, SAET_F32));
-    ASSERT_CLOSE(saet_add_linear(c, base, x, weight, bias), after, 0);
-}
-
 DEVICE_LOOP_TEST(layers_go_between_bf16_and_f32, 4) {
     saet_set_precision(c, SAET_PRECISION_BF16);
     saet_dtype from = _i % 2 ? SAET_F32 : SAET_BF16, to = _i / 2 ? SAET_F32 : SAET_BF16;
@@ -188,7 +176,6 @@ TEST(wrong_shapes_and_settings_are_refused) {
     REFUSED(saet_layer_norm(c, rows, SAET_NONE, SAET_NONE, NAN, SAET_F32), ARGUMENT, "eps is nan");
     REFUSED(saet_rms_norm(c, rows, SAET_NONE, 1e-5, SAET_I32), DTYPE, "f32, bf16 or f16");
     REFUSED(saet_mixed_linear(c, rows, rows, SAET_NONE, SAET_F64), DTYPE, "f32, bf16 or f16");
-    REFUSED(saet_add_linear(c, rows, rows, rows, SAET_NONE), SHAPE, "the result's shape");
     REFUSED(saet_linear_gelu(c, rows, rows, FLOATS(1, 2), SAET_F32), SHAPE, "shape [5]");
     REFUSED(saet_attention(c, q, q, saet_cast(c, q, SAET_F64), NULL), DTYPE, "v must be f32");
     REFUSED(saet_linear_cross_entropy(c, rows, rows, IDS(0, 1), 0), SHAPE,

@@ -103,7 +103,9 @@ static saet_tensor attention(running b, saet_tensor x) {
         k = saet_rotary(c, k, angles);
     }
     saet_tensor z = saet_attention(c, q, k, v, &b.config->attention[b.config->kinds[b.index]]);
-    return hook(b, SAET_HOOK_Z, saet_reshape(c, z, SAET_SHAPE(contexts, tokens, -1)));
+    z = hook(b, SAET_HOOK_Z, saet_reshape(c, z, SAET_SHAPE(contexts, tokens, -1)));
+    saet_tensor added = norm_if_any(b, w->after_attention, linear(c, w->output, z, SAET_F32));
+    return hook(b, SAET_HOOK_ATTN_OUT, added);
 }
 
 /* One hook lies inside this norm, which must then be done in two halves. */
@@ -130,27 +132,17 @@ static saet_tensor neurons(running b, saet_tensor x) {
 }
 
 static saet_tensor mlp(running b, saet_tensor x) {
-    return hook(b, SAET_HOOK_MLP_POST, neurons(b, hook(b, SAET_HOOK_MLP_IN, mlp_input(b, x))));
-}
-
-/* Attention and the MLP both end with a layer that adds to the stream. Unless a norm or a hook
-   comes between, that is one op. */
-static saet_tensor add_to_stream(running b, saet_tensor stream, saet_tensor x, layer last,
-                                 layer after, saet_hook_point point) {
-    if (saet_is_none(after.weight) && !is_hooked(b, point))
-        return saet_add_linear(b.c, stream, x, last.weight, last.bias);
-    saet_tensor added = norm_if_any(b, after, linear(b.c, last, x, SAET_F32));
-    return saet_add(b.c, stream, hook(b, point, added));
+    x = hook(b, SAET_HOOK_MLP_IN, mlp_input(b, x));
+    x = hook(b, SAET_HOOK_MLP_POST, neurons(b, x));
+    x = norm_if_any(b, b.weights->after_mlp, linear(b.c, b.weights->down, x, SAET_F32));
+    return hook(b, SAET_HOOK_MLP_OUT, x);
 }
 
 static saet_tensor run_block(running b, saet_tensor x) {
-    const block *w = b.weights;
-    saet_tensor entering = x = hook(b, SAET_HOOK_RESID_PRE, x);
-    x = add_to_stream(b, x, attention(b, x), w->output, w->after_attention, SAET_HOOK_ATTN_OUT);
-    x = hook(b, SAET_HOOK_RESID_MID, x);
-    saet_tensor read = b.config->is_parallel ? entering : x;
-    x = add_to_stream(b, x, mlp(b, read), w->down, w->after_mlp, SAET_HOOK_MLP_OUT);
-    return hook(b, SAET_HOOK_RESID_POST, x);
+    x = hook(b, SAET_HOOK_RESID_PRE, x);
+    saet_tensor middle = hook(b, SAET_HOOK_RESID_MID, saet_add(b.c, x, attention(b, x)));
+    saet_tensor added = mlp(b, b.config->is_parallel ? x : middle);
+    return hook(b, SAET_HOOK_RESID_POST, saet_add(b.c, middle, added));
 }
 
 saet_tensor saet_lm_embed(saet_ctx *c, saet_lm *lm, saet_tensor tokens) {
