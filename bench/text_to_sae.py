@@ -45,7 +45,7 @@ def make_parser() -> Parser:
     add("--device", choices=("cpu", "cuda"), default=default_device(), help="default: a GPU if any")
     add("--build", type=Path, default=BUILD, metavar="DIR", help="holds train_sae (default: build)")
     add("--timeout", type=positive_integer, default=3600, help="seconds a run (default: 3600)")
-    add("--pytorch", action="store_true", help="ours is the installed package, on a PyTorch model")
+    add("--pytorch", action="store_true", help="also the installed package, on a PyTorch model")
     add("--json", type=Path, metavar="FILE", help="also write the runs here")
     add("extra", nargs="*", metavar="OPTION", help="after --, more options for train_sae train")
     return parser

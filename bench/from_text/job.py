@@ -10,7 +10,9 @@ from learning import curves
 from learning.dictionary import score
 from peers.cases import OURS
 
-TIMING = "Each time is from start to exit. sparsify's text is tokenised already."
+TIMING = """Each time is from start to exit, and in brackets from when PyTorch has the language
+model. sparsify's text is tokenised already."""
+PEER, PACKAGE = "sparsify", "package"
 
 
 def race_at(options: Namespace, blocks: range) -> list[curves.Results]:
@@ -27,19 +29,22 @@ def race_at(options: Namespace, blocks: range) -> list[curves.Results]:
     runs: list[list[curves.Run]] = [[] for _ in blocks]
 
     def record(trainer: str, rows: int, lr: float | None, trained: trainers.Trained) -> None:
-        seconds, saes = trained
+        seconds, once_loaded, saes = trained
+        brackets = "" if once_loaded is None else f"  ({once_loaded:.2f})"
         for block, sae, x, own in zip(blocks, saes, heldout, runs, strict=True):
             scores = score(sae, x)
             own.append(curves.Run(trainer, rows, lr, seconds, scores.fvu, scores.dead))
-            print(f"{block:>5} {own[-1].line()}", flush=True)
+            print(f"{block:>5} {own[-1].line()}{brackets}", flush=True)
 
     for rows in sorted(set(options.rows)):
-        record(OURS, rows, None, trainers.ours(options, blocks, rows))
+        record(OURS, rows, None, trainers.ours(options, blocks, rows, from_pytorch=False))
+        if options.pytorch:
+            record(PACKAGE, rows, None, trainers.ours(options, blocks, rows, from_pytorch=True))
     peer_rows = contexts[:, 1:].numel()
     for lr in options.lr:
-        record("sparsify", peer_rows, lr, trainers.sparsify(options, blocks, contexts, lr))
+        record(PEER, peer_rows, lr, trainers.sparsify(options, blocks, contexts, lr))
     return [
-        curves.Results(title, min(run.fvu for run in own if run.trainer != OURS), own)
+        curves.Results(title, min(run.fvu for run in own if run.trainer == PEER), own)
         for title, own in zip(titles, runs, strict=True)
     ]
 

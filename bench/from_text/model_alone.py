@@ -13,8 +13,8 @@ from peers.worker import seconds_when_idle
 from saetape_torch import SIGNATURES, Context, Tensor, device_tag
 from whole_runs.programs import BenchmarkError
 
-# Contexts in a batch. For contexts of 128, the first of each pair is what train_sae takes.
-BATCHES = {"cpu": (8, 32), "cuda": (128, 256)}
+# Tokens in a batch. The first of each pair is what train_sae takes.
+BATCHES = {"cpu": (1024, 4096), "cuda": (16_384, 32_768)}
 REPEATS = {"cpu": 3, "cuda": 20}
 PRECISIONS = {"f32": 0, "bf16": 1}
 MOST_FVU = 0.02  # far more than rounding gives, and far less than another block would
@@ -73,13 +73,14 @@ def _fvu_between(ours: torch.Tensor, theirs: torch.Tensor) -> float:
 def race(options: Namespace) -> None:
     """The sides take turns on the same batches, and none comes twice."""
     device, repeats = options.device, REPEATS[options.device]
-    contexts = shuffled_contexts(options, (1 + repeats) * max(BATCHES[device])).to(device)
+    sizes = [max(tokens // options.context, 1) for tokens in BATCHES[device]]
+    contexts = shuffled_contexts(options, (1 + repeats) * max(sizes)).to(device)
     with Context(options.build / "libsaetape.so") as c:
         ours = OurModel(c, options)
         theirs = model_up_to(options.block, options.model, options.precision, device)
         print(f"{options.model} to {options.hook} in {options.precision}: median tokens a second")
         print(COLUMNS.format("contexts", "saetape", "transformers", "ratio", "FVU between"))
-        for size in BATCHES[device]:
+        for size in sizes:
             warm_up, *batches = contexts.split(size)[: 1 + repeats]
             fvu = _fvu_between(c.to_torch(ours(warm_up)), theirs(warm_up).last_hidden_state)
             if not fvu < MOST_FVU:

@@ -1,7 +1,11 @@
-"""sparsify's whole job, as a process: python -m from_text.sparsify_job SETTINGS_AS_JSON"""
+"""sparsify's whole job, as a process: python -m from_text.sparsify_job SETTINGS_AS_JSON
+
+Its last line is the seconds that it took once the language model was loaded.
+"""
 
 import json
 import sys
+import time
 from argparse import Namespace
 
 import torch
@@ -26,7 +30,10 @@ def train(settings: Namespace) -> None:
         log_to_wandb=False,
     )
     model = model_up_to(max(settings.blocks), settings.model, settings.precision, settings.device)
-    sparsify_trainer.Trainer(config, [{"input_ids": ids} for ids in contexts], model).fit()
+    dataset = [{"input_ids": ids} for ids in contexts]
+    started = time.monotonic()
+    sparsify_trainer.Trainer(config, dataset, model).fit()
+    print(f"\n{time.monotonic() - started}")
 
 
 if __name__ == "__main__":

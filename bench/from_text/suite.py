@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import transformers
 
-from from_text.job import race_at
+from from_text.job import PEER, race_at
 from learning import curves
 from peers.cases import OURS
 from whole_runs.programs import BenchmarkError
@@ -30,7 +30,7 @@ def summary(blocks: list[curves.Results]) -> str:
             reached.append(seconds)
         lines.append(COLUMNS.format(block, f"{results.fvu:.4f}", verdict))
 
-    theirs = min(run.seconds for run in blocks[0].runs if run.trainer != OURS)
+    theirs = min(run.seconds for run in blocks[0].runs if run.trainer == PEER)
     if len(reached) < len(blocks):
         verdict = f"not reached: give more --rows. sparsify took {theirs:.2f} s"
     else:

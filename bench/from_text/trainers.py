@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file
@@ -14,13 +15,21 @@ from learning.dictionary import Dictionary, load_dictionary
 from peers.shards import read_shards
 from whole_runs.programs import flags, run
 
-Trained = tuple[float, list[Dictionary]]  # the seconds, and an SAE for each block
 SHARED_SETTINGS = ("model", "latents", "k", "batch", "precision", "device")
-FROM_PYTORCH = """import json, sys, saetape, torch, transformers
+FROM_PYTORCH = """import json, sys, time, saetape, torch, transformers
 keywords = json.loads(sys.argv[1])
 dtype = {"bf16": torch.bfloat16, "f32": torch.float32}[keywords.pop("precision")]
 model = transformers.AutoModel.from_pretrained(keywords.pop("model"), dtype=dtype)
-saetape.train(model=model.to(keywords["device"]), **keywords)"""
+model.to(keywords["device"])
+started = time.monotonic()
+saetape.train(model=model, **keywords)
+print(time.monotonic() - started)"""
+
+
+class Trained(NamedTuple):
+    seconds: float
+    once_loaded: float | None  # the part of those after PyTorch has the language model
+    saes: list[Dictionary]  # for each block
 
 
 def hook_of(block: int | str) -> str:
@@ -40,17 +49,18 @@ def heldout_rows(options: Namespace, blocks: range) -> list[torch.Tensor]:
         return [read_shards(Path(out), options.device, key=key) for key in keys]
 
 
-def ours(options: Namespace, blocks: range, rows: int) -> Trained:
+def ours(options: Namespace, blocks: range, rows: int, from_pytorch: bool) -> Trained:
     folders = map(hook_of, blocks) if len(blocks) > 1 else ["."]
     with TemporaryDirectory() as out:
         given = _row_options(options, blocks) | {"text": str(options.text), "out": out}
         given |= {"tokens": rows, "latents": options.latents, "k": options.k}
-        if options.pytorch:
+        if from_pytorch:
             given |= {"model": options.model, "precision": options.precision}
             done = run([sys.executable, "-c", FROM_PYTORCH, json.dumps(given)], options.timeout)
         else:
             done = train_sae(options, "train", *flags(**given), *options.extra)
-        return done.seconds, [load_dictionary(Path(out, name), options.device) for name in folders]
+        saes = [load_dictionary(Path(out, name), options.device) for name in folders]
+        return Trained(done.seconds, float(done.output.split()[-1]) if from_pytorch else None, saes)
 
 
 def _load_sparsify(options: Namespace, out: Path, block: int) -> Dictionary:
@@ -67,5 +77,6 @@ def sparsify(options: Namespace, blocks: range, contexts: torch.Tensor, lr: floa
         settings |= {"blocks": [*blocks], "lr": lr, "out": out, "contexts": f"{out}/contexts.pt"}
         torch.save(contexts, settings["contexts"])
         command = [sys.executable, "-m", "from_text.sparsify_job", json.dumps(settings)]
-        seconds = run(command, options.timeout).seconds
-        return seconds, [_load_sparsify(options, Path(out), block) for block in blocks]
+        done = run(command, options.timeout)
+        saes = [_load_sparsify(options, Path(out), block) for block in blocks]
+        return Trained(done.seconds, float(done.output.split()[-1]), saes)

@@ -96,6 +96,18 @@ class Shared:
         self._device = device_of(array)
         if self._device != CPU:
             self._stream = module_of(array).cuda.current_stream(array.device)
+        self._first_place = self._place()
+
+    def _place(self) -> tuple[int, int] | None:
+        x = self._array
+        return (x.data_ptr(), x.untyped_storage().nbytes()) if is_tensor(x) else None
+
+    def can_move(self) -> bool:
+        """PyTorch frees a tensor's memory in resize_ and share_memory_, whoever is reading it."""
+        return self._first_place is not None
+
+    def has_moved(self) -> bool:
+        return self._place() != self._first_place
 
     def tensor(self, c: Context) -> Tensor:
         """A new handle, on any thread. This object must outlive its use."""

@@ -75,6 +75,16 @@ class _Job:
                 continue
         return None
 
+    def _note_metrics(self, _: int, folder: bytes, line: bytes) -> None:
+        """No tensor is read while the user's callback runs, as that might move its memory."""
+        movable = [shared for shared in self._in_use or [] if shared and shared.can_move()]
+        done = threading.Event()
+        self._tasks.put(partial(self._pass_on_metrics, folder, line, done))
+        while movable and not done.wait(SECONDS_BETWEEN_LOOKS) and not self._stop.value:
+            continue
+        if any(shared.has_moved() for shared in movable):
+            self._fail(RuntimeError("a tensor's memory was moved while the run was reading it"))
+
     def _note_phase(self, _: int, phase: Any) -> None:
         self._doing = phase.contents.doing
 
@@ -88,7 +98,7 @@ class _Job:
         callbacks = structs.RunCallbacks(
             message=structs.OnLine(later(self._say)),
             warning=structs.OnLine(later(self._warn)),
-            metrics=structs.OnMetrics(later(self._pass_on_metrics)),
+            metrics=structs.OnMetrics(self._note_metrics),
             stop=pointer(self._stop),
             stop_within_step=pointer(self._stop_within_step),
         )
@@ -149,9 +159,10 @@ class _Job:
             self._bar.clear()
         warnings.warn(in_keywords(self._name, printable(python_text(line))), stacklevel=6)
 
-    def _pass_on_metrics(self, folder: bytes, line: bytes) -> None:
+    def _pass_on_metrics(self, folder: bytes, line: bytes, done: threading.Event) -> None:
         if self._failure is None or isinstance(self._failure, KeyboardInterrupt):
             self._on_metrics(os.fsdecode(folder), json.loads(line))
+        done.set()
 
     def _serve_once(self) -> None:
         try:

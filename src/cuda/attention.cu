@@ -13,8 +13,6 @@ namespace {
 
 constexpr int QUERIES_IN_BLOCK = 16 * BLOCK / WARP;
 
-#define UNROLLED(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
-
 struct heads {
     const float *q, *k;
     const bf16 *v;

@@ -244,7 +244,8 @@ struct columns {
     }
 };
 
-#define FOR_QUAD(i) _Pragma("unroll") for (int i = 0; i < QUAD; i++)
+#define UNROLLED(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
+#define FOR_QUAD(i) UNROLLED (i, QUAD)
 
 /* Zeros where the line has ended. */
 template <typename T, bool aligned, typename index>

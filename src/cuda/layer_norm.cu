@@ -6,8 +6,6 @@ namespace {
 
 constexpr int QUADS_HELD = 6, MOST_THREADS = 512;
 
-#define FOR_HELD(j) _Pragma("unroll") for (int j = 0; j < QUADS_HELD; j++)
-
 /* Rounded on its own, never fused with an addition, so that the result has the same bits when a
    caller applies the gain and the bias itself. */
 DEVICE_INLINE float times(float a, float b) {
@@ -28,16 +26,16 @@ __global__ __launch_bounds__(MOST_THREADS) void normalize(const T *x, const T *g
     y.offset = blockIdx.x * width;
     pack<real> u[QUADS_HELD];
     real sum = 0, squares = 0;
-    FOR_HELD (j) u[j] = load_quad<real>(x + y.offset, at(j));
-    FOR_HELD (j)
+    UNROLLED (j, QUADS_HELD) u[j] = load_quad<real>(x + y.offset, at(j));
+    UNROLLED (j, QUADS_HELD)
         FOR_QUAD (i) sum += u[j].at[i];
     real mean = attrs.centres ? block_sum(sum) / (real)width : 0;
-    FOR_HELD (j) {
+    UNROLLED (j, QUADS_HELD) {
         FOR_QUAD (i) u[j].at[i] = i < at(j).count ? u[j].at[i] - mean : 0;
         squares += dot(u[j], u[j]);
     }
     real factor = 1 / sqrt(block_sum(squares) / (real)width + (real)attrs.eps);
-    FOR_HELD (j) {
+    UNROLLED (j, QUADS_HELD) {
         FOR_QUAD (i) u[j].at[i] = times(u[j].at[i], factor);
         if (gain) {
             pack<real> gains = load_quad<real>(gain, at(j));
@@ -50,7 +48,7 @@ __global__ __launch_bounds__(MOST_THREADS) void normalize(const T *x, const T *g
     }
     with_stored_type<real>(y.dtype, [&](auto type) {
         auto *row = static_cast<decltype(type) *>(const_cast<void *>(y.data)) + y.offset;
-        FOR_HELD (j) store_quad(row, at(j), u[j]);
+        UNROLLED (j, QUADS_HELD) store_quad(row, at(j), u[j]);
     });
 }
 

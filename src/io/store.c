@@ -46,30 +46,37 @@ void saet_store_close(store *s) {
     s->is_open = false;
 }
 
-static bool ended_early(saet_ctx *c, const store *s, int64_t offset) {
-    saet_fail(c, SAET_ERROR_IO,
-              "%s ends before byte %" PRId64 ": it has shrunk since it was opened", s->name,
-              offset);
-    return false;
-}
+enum { ENDED_EARLY = -1 };
 
-bool saet_store_read(saet_ctx *c, const store *s, int64_t offset, void *bytes, size_t count) {
+/* Returns 0, or else ENDED_EARLY or `errno`. */
+static int read_at(const store *s, int64_t offset, void *bytes, size_t count) {
     int64_t end = offset + (int64_t)count;
     if (s->memory) {
-        if (end > s->size) return ended_early(c, s, end);
+        if (end > s->size) return ENDED_EARLY;
         memcpy(bytes, s->memory + offset, count);
-        return true;
+        return 0;
     }
     for (int64_t at = offset; at < end;) {
         ssize_t got = pread(s->fd, (char *)bytes + (at - offset), (size_t)(end - at), at);
-        if (got == 0) return ended_early(c, s, end);
-        if (got < 0 && errno != EINTR) {
-            saet_fail(c, SAET_ERROR_IO, "cannot read %s: %s", s->name, strerror(errno));
-            return false;
-        }
+        if (got == 0) return ENDED_EARLY;
+        if (got < 0 && errno != EINTR) return errno;
         at += max_i64(got, 0);
     }
-    return true;
+    return 0;
+}
+
+static bool was_read(saet_ctx *c, const store *s, int64_t end, int error) {
+    if (error == ENDED_EARLY)
+        saet_fail(c, SAET_ERROR_IO,
+                  "%s ends before byte %" PRId64 ": it has shrunk since it was opened", s->name,
+                  end);
+    else if (error != 0)
+        saet_fail(c, SAET_ERROR_IO, "cannot read %s: %s", s->name, strerror(error));
+    return error == 0;
+}
+
+bool saet_store_read(saet_ctx *c, const store *s, int64_t offset, void *bytes, size_t count) {
+    return was_read(c, s, offset + (int64_t)count, read_at(s, offset, bytes, count));
 }
 
 bool saet_store_write_failed(saet_ctx *c, const store *s) {
@@ -95,12 +102,33 @@ bool saet_store_write(saet_ctx *c, store *s, int64_t offset, const void *bytes, 
     return true;
 }
 
-uint32_t saet_store_crc(saet_ctx *c, const store *s, int64_t offset, int64_t count, uint32_t crc) {
+typedef struct {
+    int64_t start, end;
+    uLong crc;
+    int error;
+} checked_part;
+
+static void check_part(const store *s, checked_part *part) {
     unsigned char block[1 << 16];
-    for (int64_t done = 0; done < count; done += (int64_t)sizeof block) {
-        size_t bytes = (size_t)min_i64(count - done, sizeof block);
-        if (!saet_store_read(c, s, offset + done, block, bytes)) break;
-        crc = (uint32_t)crc32_z(crc, block, bytes);
+    for (int64_t at = part->start; at < part->end; at += (int64_t)sizeof block) {
+        size_t bytes = (size_t)min_i64(part->end - at, sizeof block);
+        if ((part->error = read_at(s, at, block, bytes)) != 0) return;
+        part->crc = crc32_z(part->crc, block, bytes);
     }
+}
+
+/* One thread would take longer to check a checkpoint than to write it. */
+uint32_t saet_store_crc(saet_ctx *c, const store *s, int64_t offset, int64_t count, uint32_t crc) {
+    enum { MOST_PARTS = 16, FEWEST_BYTES = 1 << 22 };
+    checked_part parts[MOST_PARTS];
+    int n =
+        (int)min_i64(1 + count / FEWEST_BYTES, min_i64(MOST_PARTS, max_i64(saet_threads(c), 1)));
+    for (int i = 0; i < n; i++)
+        parts[i] = (checked_part){.start = offset + count / n * i,
+                                  .end = offset + (i + 1 < n ? count / n * (i + 1) : count)};
+#pragma omp parallel for num_threads(n)
+    for (int i = 0; i < n; i++) check_part(s, &parts[i]);
+    for (int i = 0; i < n && was_read(c, s, parts[i].end, parts[i].error); i++)
+        crc = (uint32_t)crc32_combine(crc, parts[i].crc, parts[i].end - parts[i].start);
     return crc;
 }

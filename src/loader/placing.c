@@ -23,6 +23,8 @@ void saet_note_distances(saet_ctx *c, const dataset *data, const stream *s, saet
 void saet_place_rows(saet_ctx *c, const dataset *data, const stream *s, saet_tensor rows,
                      destination to) {
     if (!destination_takes(to, s)) return;
-    saet_assign(c, saet_slots_at(c, data, s, to, saet_dim(c, rows, 0)), rows);
+    bool moves = saet_device_of(c, rows) != SAET_CPU && !to.on_device; /* a GPU converts faster */
+    saet_assign(c, saet_slots_at(c, data, s, to, saet_dim(c, rows, 0)),
+                moves ? saet_cast(c, rows, s->dtype) : rows);
     saet_note_distances(c, data, s, rows, to);
 }

@@ -20,11 +20,13 @@ typedef struct {
     int dictionary;
 } latent_batch;
 
-static latent_batch batch_from(const json_t *latents, size_t first, int64_t dictionary_size) {
+/* Takes the latents that fired, from the table's `*next` on. */
+static latent_batch next_batch(const peak_table *peaks, int64_t *next, int64_t dictionary_size) {
     latent_batch batch = {.count = 0};
-    for (size_t i = first; i < json_array_size(latents) && batch.count < LATENTS_AT_ONCE; i++) {
-        int64_t number = json_integer_value(json_array_get(json_array_get(latents, i), 0));
-        if (i > first && number / dictionary_size != batch.dictionary) break;
+    for (; *next < peaks->latents && batch.count < LATENTS_AT_ONCE; ++*next) {
+        if (peaks->fired[*next] == 0) continue;
+        int64_t number = *next * peaks->stride;
+        if (batch.count > 0 && number / dictionary_size != batch.dictionary) break;
         batch.dictionary = (int)(number / dictionary_size);
         batch.numbers[batch.count++] = number % dictionary_size;
     }
@@ -66,14 +68,14 @@ static void append_extremes(saet_ctx *c, json_t *array, saet_tensor logits, saet
         saet_json_append(c, array, json_integer(((const int64_t *)ids.data)[i]));
 }
 
-void saet_add_effects(saet_ctx *c, const saet_splice *at, const saet_sae *sae, json_t *passages) {
+void saet_add_effects(saet_ctx *c, const saet_splice *at, const saet_sae *sae,
+                      const peak_table *peaks, json_t *passages) {
     int layers = saet_sae_layers(c, sae);
     if (layers == 0 || !is_written_to_the_stream(at[layers - 1].target.point)) return;
-    const json_t *latents = json_object_get(passages, "latents");
     json_t *effects = json_object(), *promoted = json_array(), *suppressed = json_array();
-    for (size_t first = 0; first < json_array_size(latents) && saet_ok(c);) {
-        latent_batch batch = batch_from(latents, first, saet_sae_latents(c, sae));
-        first += (size_t)batch.count;
+    for (int64_t next = 0; saet_ok(c);) {
+        latent_batch batch = next_batch(peaks, &next, saet_sae_latents(c, sae));
+        if (batch.count == 0) break;
         saet_scope scope = saet_scope_begin(c);
         saet_tensor logits = logits_of(c, at, sae, &batch);
         append_extremes(c, promoted, logits, SAET_LARGEST);

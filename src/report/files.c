@@ -1,9 +1,12 @@
 /* Paths in a run's folder, and small helpers for JSON. */
 #include "report/files.h"
 
+#include "io/common.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -50,4 +53,12 @@ char *saet_compact_json(saet_ctx *c, const json_t *value) {
     char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(5));
     if (!text) saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the report");
     return text;
+}
+
+char *saet_compact_json_with(saet_ctx *c, const json_t *object, const char *key, const char *text) {
+    char *rest = saet_compact_json(c, object);
+    char *all =
+        rest ? saet_io_format(c, "{\"%s\":%s,%s", key, text ? text : "null", rest + 1) : NULL;
+    free(rest);
+    return all;
 }

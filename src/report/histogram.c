@@ -1,8 +1,6 @@
 /* Counting values in bins that widen as larger ones come. */
 #include "report/histogram.h"
 
-#include "report/files.h"
-
 static void double_the_range(value_histogram *h) {
     value_histogram wider = {.bin_width = 2 * h->bin_width};
     for (int bin = 0; bin < VALUE_BINS; bin++) wider.counts[bin / 2] += h->counts[bin];
@@ -15,11 +13,10 @@ void saet_count_value(value_histogram *h, double value) {
     h->counts[(int)(value / h->bin_width)]++;
 }
 
-json_t *saet_histogram_to_json(saet_ctx *c, const value_histogram *h, double scale) {
+void saet_print_histogram(FILE *out, const value_histogram *h, double scale) {
     int used = VALUE_BINS;
     while (used > 0 && h->counts[used - 1] == 0) used--;
-    json_t *array = json_array();
-    saet_json_append(c, array, saet_json_number(h->bin_width / scale));
-    for (int bin = 0; bin < used; bin++) saet_json_append(c, array, json_integer(h->counts[bin]));
-    return array;
+    (void)fprintf(out, "[%.5g", h->bin_width / scale);
+    for (int bin = 0; bin < used; bin++) (void)fprintf(out, ",%d", h->counts[bin]);
+    (void)fputc(']', out);
 }

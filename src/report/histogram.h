@@ -2,7 +2,8 @@
 #ifndef SAETAPE_REPORT_HISTOGRAM_H
 #define SAETAPE_REPORT_HISTOGRAM_H
 
-#include "io/json.h"
+#include <stdint.h>
+#include <stdio.h>
 
 enum { VALUE_BINS = 24 };
 
@@ -14,7 +15,8 @@ typedef struct {
 
 /* The value must be finite. */
 void saet_count_value(value_histogram *h, double value);
-/* The bins' width divided by `scale`, and then their counts up to the last that is not 0. */
-json_t *saet_histogram_to_json(saet_ctx *c, const value_histogram *h, double scale);
+/* A JSON array: the bins' width divided by `scale`, and then their counts up to the last that is
+ * not 0. */
+void saet_print_histogram(FILE *out, const value_histogram *h, double scale);
 
 #endif

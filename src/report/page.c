@@ -24,8 +24,9 @@ static char *escaped_for_script(saet_ctx *c, const char *json) {
     return escaped;
 }
 
-void saet_write_page(saet_ctx *c, const char *folder, const json_t *data) {
-    char *json = saet_compact_json(c, data), *escaped = json ? escaped_for_script(c, json) : NULL;
+void saet_write_page(saet_ctx *c, const char *folder, const json_t *data, const char *passages) {
+    char *json = saet_compact_json_with(c, data, "passages", passages);
+    char *escaped = json ? escaped_for_script(c, json) : NULL;
     free(json);
     if (!escaped) return;
     const char *parts[] = {(const char *)saet_page_before_data, escaped,

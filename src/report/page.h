@@ -7,6 +7,7 @@
 /* Made by cmake/embed_page.cmake. */
 extern const unsigned char saet_page_before_data[], saet_page_after_data[];
 
-void saet_write_page(saet_ctx *c, const char *folder, const json_t *data);
+/* `passages` is JSON text, or NULL. */
+void saet_write_page(saet_ctx *c, const char *folder, const json_t *data, const char *passages);
 
 #endif

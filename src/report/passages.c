@@ -4,13 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void write_compact(saet_ctx *c, const char *path, const json_t *value) {
-    char *text = saet_compact_json(c, value);
+static void write_text(saet_ctx *c, const char *path, const char *text) {
     if (!text) return;
     saet_writer *writer = saet_writer_open(c, path);
     saet_writer_write(c, writer, text, strlen(text));
     saet_writer_commit(c, writer);
-    free(text);
 }
 
 /* If there is an error, warns of it, and has the sample kept for another try. */
@@ -41,25 +39,31 @@ void saet_seek_passages(saet_ctx *c, const run_record *runs, int count, report_j
     if (has_failed(c, job)) saet_end_search(c, s);
 }
 
-static json_t *take_found(saet_ctx *c, search *s, searched_model *model) {
-    const run_record *run = model->run;
-    json_t *passages = saet_found_passages(c, s, model);
-    if (!saet_has_finished(run))
-        saet_json_set(c, passages, "step", json_integer(run->checkpoint.step));
-    else if (s->is_makeshift)
+static char *take_found(saet_ctx *c, search *s, searched_model *model) {
+    char *passages = saet_found_passages(c, s, model);
+    if (!saet_has_finished(model->run)) return passages;
+    if (s->is_makeshift)
         s->job->needs_sample = true; /* so that a later report can do better, and no worse */
     else
-        write_compact(c, saet_child_path(c, run->folder, PASSAGES_FILE).text, passages);
+        write_text(c, saet_child_path(c, model->run->folder, PASSAGES_FILE).text, passages);
     return passages;
 }
 
-json_t *saet_passages_of(saet_ctx *c, const run_record *run, search *s) {
-    if (!saet_ok(c)) return NULL;
-    json_t *passages =
+/* They are parsed, so that a damaged file cannot damage the page. */
+static char *kept_passages(saet_ctx *c, const run_record *run) {
+    json_t *kept =
         saet_has_finished(run) ? saet_read_object_if_there(c, run->folder, PASSAGES_FILE) : NULL;
+    char *text = kept ? saet_compact_json(c, kept) : NULL;
+    json_decref(kept);
+    return text;
+}
+
+char *saet_passages_of(saet_ctx *c, const run_record *run, search *s) {
+    if (!saet_ok(c)) return NULL;
+    char *passages = kept_passages(c, run);
     for (int i = 0; i < s->count && !passages; i++)
         if (s->models[i].run == run) passages = take_found(c, s, &s->models[i]);
     if (!has_failed(c, s->job)) return passages;
-    json_decref(passages);
+    free(passages);
     return NULL;
 }

@@ -2,8 +2,8 @@
 #include "report/peaks.h"
 
 #include "io/common.h"
-#include "report/files.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -158,32 +158,51 @@ text_sample saet_keep_shown_rows(saet_ctx *c, peak_table *table, const text_samp
     return shown;
 }
 
-static json_t *peak_to_json(const peak *p, double scale) {
+static void print_peak(FILE *out, const peak *p, double scale) {
     const char *first = p->levels, *end = p->levels + PASSAGE_TOKENS;
     while (*first == '0') first++;
     while (end[-1] == '0') end--;
-    return json_pack("[ios#]", (int)p->row, saet_json_number(p->value / scale), first,
-                     (int)(end - first));
+    (void)fprintf(out, "[%d,%.5g,\"%.*s\"]", p->row, p->value / scale, (int)(end - first), first);
 }
 
-void saet_add_peaks_to_json(saet_ctx *c, const peak_table *table, const saet_sae *sae,
-                            json_t *object) {
-    json_t *latents = json_array();
+static void print_latent(FILE *out, const peak_table *table, int64_t latent, double scale) {
+    const peak *peaks = table->peaks + latent * table->peaks_each;
+    (void)fprintf(out, "[%" PRId64 ",%" PRId64 ",[", latent * table->stride, table->fired[latent]);
+    for (int i = 0; i < table->peaks_each && peaks[i].value > 0; i++) {
+        if (i > 0) (void)fputc(',', out);
+        print_peak(out, &peaks[i], scale);
+    }
+    (void)fputs("],", out);
+    saet_print_histogram(out, &table->values[latent], scale);
+    (void)fputc(']', out);
+}
+
+static void print_latents(saet_ctx *c, FILE *out, const peak_table *table, const saet_sae *sae) {
+    const char *separator = "";
+    (void)fputc('[', out);
     for (int64_t latent = 0; latent < table->latents && saet_ok(c); latent++) {
         if (table->fired[latent] == 0) continue;
-        const peak *peaks = table->peaks + latent * table->peaks_each;
         /* A dictionary's codes are in the units of the stream of its number. */
         int dictionary = (int)(latent * table->stride / saet_sae_latents(c, sae));
-        double scale = saet_sae_scale(c, sae, dictionary);
-        json_t *passages = json_array();
-        for (int i = 0; i < table->peaks_each && peaks[i].value > 0; i++)
-            saet_json_append(c, passages, peak_to_json(&peaks[i], scale));
-        saet_json_append(c, latents,
-                         json_pack("[IIoo]", (json_int_t)latent * table->stride,
-                                   (json_int_t)table->fired[latent], passages,
-                                   saet_histogram_to_json(c, &table->values[latent], scale)));
+        (void)fputs(separator, out);
+        print_latent(out, table, latent, saet_sae_scale(c, sae, dictionary));
+        separator = ",";
     }
-    saet_json_set(c, object, "latents", latents);
-    saet_json_set(c, object, "stride", json_integer(table->stride));
-    saet_json_set(c, object, "reach", json_pack("[ii]", TOKENS_BEFORE, TOKENS_AFTER));
+    (void)fputc(']', out);
+}
+
+/* These are a million numbers, which would take several times as long as Jansson's values. */
+char *saet_peaks_as_json(saet_ctx *c, const peak_table *table, const saet_sae *sae) {
+    if (!saet_ok(c)) return NULL;
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    if (out) {
+        print_latents(c, out, table, sae);
+        bool is_whole = !ferror(out);
+        if (fclose(out) == 0 && is_whole) return text;
+    }
+    free(text);
+    saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the report");
+    return NULL;
 }

@@ -38,9 +38,9 @@ typedef struct {
 void saet_add_peaks(saet_ctx *c, peak_table *table, saet_codes codes, text_chunk chunk);
 /* A copy of a text without the rows that are in no passage. The peaks' rows are numbered again. */
 text_sample saet_keep_shown_rows(saet_ctx *c, peak_table *table, const text_sample *text);
-/* Adds "latents", "stride" and "reach" to an object. Activations are in raw units. Each
-   latent is an array of its number, the rows on which it fired, its peaks and its histogram. */
-void saet_add_peaks_to_json(saet_ctx *c, const peak_table *table, const saet_sae *sae,
-                            json_t *object);
+/* The text of a JSON array of the latents that fired, which free() releases. Each is an array of
+   its number, the rows on which it fired, its peaks and its histogram. Activations are in raw
+   units. */
+char *saet_peaks_as_json(saet_ctx *c, const peak_table *table, const saet_sae *sae);
 
 #endif

@@ -32,11 +32,11 @@ static json_t *write_run_page(saet_ctx *c, const run_record *run, search *found)
     saet_json_set(c, summary, "name", name_of(run->folder));
     saet_json_set(c, summary, "findings", saet_find_problems(c, run));
     saet_json_set(c, data, "run", json_incref(summary));
-    json_t *passages = saet_passages_of(c, run, found);
-    saet_json_set(c, data, "passages", passages ? passages : json_null());
+    char *passages = saet_passages_of(c, run, found);
     json_t *comparison = saet_compare_two_models(c, run, found->job);
     if (comparison) saet_json_set(c, data, "two_models", comparison);
-    saet_write_page(c, run->folder, data);
+    saet_write_page(c, run->folder, data, passages);
+    free(passages);
     json_decref(data);
     saet_json_set(c, summary, "name", last_part_of(run->folder));
     return summary;
@@ -97,7 +97,7 @@ static void write_overview_page(saet_ctx *c, const char *folder, json_t *runs, j
     if (count == 0)
         saet_fail(c, SAET_ERROR_INPUT,
                   "%s holds no run: there is no run.json in it, or in a folder of it", folder);
-    saet_write_page(c, folder, data);
+    saet_write_page(c, folder, data, NULL);
     json_decref(data);
 }
 

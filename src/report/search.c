@@ -141,31 +141,43 @@ static void add_effects(saet_ctx *c, const search *s, const searched_model *mode
                         json_t *passages) {
     const volatile sig_atomic_t *callers_interrupt = saet_interrupt_when(c, s->job->options.stop);
     saet_no_grad_begin(c);
-    saet_add_effects(c, model->at, model->sae, passages);
+    saet_add_effects(c, model->at, model->sae, &model->peaks, passages);
     saet_no_grad_end(c);
     saet_interrupt_when(c, callers_interrupt);
     does_without(c, s, "the report does not show which tokens the latents promote");
 }
 
-json_t *saet_found_passages(saet_ctx *c, const search *s, searched_model *model) {
+static json_t *vocabulary_of(saet_ctx *c, const search *s) {
+    char *own =
+        s->layers.count > 0 && saet_ok(c) ? saet_vocabulary_json(c, s->layers.at->tokenizer) : NULL;
+    json_t *all = saet_parse_vocabulary(
+        c, own ? own : saet_file_metadata(c, s->text.file, "vocabulary"), s->job);
+    free(own);
+    return all;
+}
+
+char *saet_found_passages(saet_ctx *c, search *s, searched_model *model) {
     fail_if_stopped(c, s);
     if (!saet_ok(c)) return NULL;
     json_t *passages = json_object();
     saet_json_set(c, passages, "rows", json_integer(s->text.rows));
+    saet_json_set(c, passages, "stride", json_integer(model->peaks.stride));
+    saet_json_set(c, passages, "reach", json_pack("[ii]", TOKENS_BEFORE, TOKENS_AFTER));
+    if (!saet_has_finished(model->run))
+        saet_json_set(c, passages, "step", json_integer(model->run->checkpoint.step));
     text_sample shown = {.file = NULL};
     if (!s->text.file) shown = saet_keep_shown_rows(c, &model->peaks, &s->text);
     saet_add_sample_text(c, s->text.file ? &s->text : &shown, passages);
     saet_free_sample(c, &shown);
-    saet_add_peaks_to_json(c, &model->peaks, model->sae, passages);
-    bool has_lm = s->layers.count > 0;
-    if (has_lm && saet_ok(c)) add_effects(c, s, model, passages);
-    char *own = has_lm && saet_ok(c) ? saet_vocabulary_json(c, model->at->tokenizer) : NULL;
-    saet_add_spellings(c, own ? own : saet_file_metadata(c, s->text.file, "vocabulary"), s->job,
-                       passages);
-    free(own);
-    if (saet_ok(c)) return passages;
+    if (s->layers.count > 0 && saet_ok(c)) add_effects(c, s, model, passages);
+    if (!s->vocabulary) s->vocabulary = vocabulary_of(c, s);
+    saet_add_spellings(c, s->vocabulary, passages);
+
+    char *latents = saet_peaks_as_json(c, &model->peaks, model->sae);
+    char *text = saet_compact_json_with(c, passages, "latents", latents);
+    free(latents);
     json_decref(passages);
-    return NULL;
+    return text;
 }
 
 void saet_end_search(saet_ctx *c, search *s) {
@@ -175,4 +187,6 @@ void saet_end_search(saet_ctx *c, search *s) {
     }
     saet_free_sample(c, &s->text);
     saet_close_splices(c, &s->layers);
+    json_decref(s->vocabulary);
+    s->vocabulary = NULL;
 }

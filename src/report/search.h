@@ -19,6 +19,7 @@ typedef struct {
     int count;
     layer_splices layers; /* of all the models; none without a language model */
     text_sample text;     /* what was searched */
+    json_t *vocabulary;   /* its tokens' spellings, once a page has needed them */
     bool is_makeshift;    /* a later search may have more rows, or the language model */
 } search;
 
@@ -27,8 +28,8 @@ bool saet_can_search(saet_ctx *c, const run_record *run, const report_job *job);
 /* Finds every model's peaks. If the language model or the text cannot be used, it warns, and makes
    do with the sample. */
 void saet_search(saet_ctx *c, search *s);
-/* The "passages" of one model's page. Call it once for each. */
-json_t *saet_found_passages(saet_ctx *c, const search *s, searched_model *model);
+/* The "passages" of one model's page, as JSON text to free(). Call it once for each. */
+char *saet_found_passages(saet_ctx *c, search *s, searched_model *model);
 /* Frees the models and all that was found. */
 void saet_end_search(saet_ctx *c, search *s);
 

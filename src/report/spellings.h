@@ -5,8 +5,10 @@
 #include "io/json.h"
 #include "report/job.h"
 
-/* Adds "vocabulary" to `passages`, with the entries of its "tokens" and its "effects". `all` is a
-   shard's metadata of that name, or NULL. If it is damaged, that is only a warning. */
-void saet_add_spellings(saet_ctx *c, const char *all, const report_job *job, json_t *passages);
+/* An array with an entry for each id, from a shard's metadata "vocabulary". NULL if `text` is, or
+ * if it is damaged, which is only a warning. */
+json_t *saet_parse_vocabulary(saet_ctx *c, const char *text, const report_job *job);
+/* Adds "vocabulary" to `passages`, with the entries of its "tokens" and its "effects". */
+void saet_add_spellings(saet_ctx *c, const json_t *vocabulary, json_t *passages);
 
 #endif

@@ -1,5 +1,6 @@
 /* Saving tensors, and the atomic writer. */
 #include "io/files.h"
+#include "io/store.h"
 #include "saetape/ops.h"
 #include "saetape/random.h"
 
@@ -8,6 +9,7 @@
 #include <string.h>
 #include <time.h>
 #include <zip.h>
+#include <zlib.h>
 
 /* A view of `t` with its axes in reverse order. */
 static saet_tensor reversed(saet_tensor t) {
@@ -124,6 +126,17 @@ TEST(a_checksum_notices_any_changed_byte) {
         saet_file_close(c, file);
         saved.data[i] ^= 1;
     }
+}
+END_TEST
+
+TEST(a_checksum_that_threads_share_is_the_plain_one) {
+    saet_rng rng = saet_rng_new(0, 0);
+    saet_array numbers =
+        saet_read(c, saet_normal(c, &rng, 1, SAET_SHAPE(3000001), SAET_F32, SAET_CPU));
+    store bytes = {.name = "the numbers", .memory = numbers.data, .size = 4 * numbers.count};
+    saet_set_threads(c, 3);
+    ck_assert_uint_eq(saet_store_crc(c, &bytes, 5, bytes.size - 5, 77),
+                      crc32_z(77, bytes.memory + 5, (size_t)bytes.size - 5));
 }
 END_TEST
 

@@ -48,6 +48,25 @@ DEVICE_LOOP_TEST(nested_errors_are_the_mean_of_each_prefixs, 8) {
     for (int i = 0; i < INPUTS; i++) ASSERT_CLOSE(found[i], expected[i], 2e-6);
 }
 
+/* A GPU takes these a stretch of columns at a time: two short ones, and four. */
+DEVICE_LOOP_TEST(wide_rows_are_decoded_as_a_dense_product_would, 2) {
+    int64_t width = _i ? 3000 : 776;
+    saet_tensor in[INPUTS] = {PARAM(whole_numbers(2, -1, 1, SAET_SHAPE(ENTRIES), SAET_F32)),
+                              PARAM(whole_numbers(3, -1, 1, SAET_SHAPE(LATENTS, width), SAET_F32)),
+                              PARAM(whole_numbers(4, -2, 2, SAET_SHAPE(width), SAET_F32)),
+                              PARAM(whole_numbers(5, -2, 2, SAET_SHAPE(ROWS, width), SAET_F32))};
+    saet_tensor dense = saet_codes_to_dense(c, uneven_codes(in[VALUES_IN]));
+    saet_tensor product = saet_add(c, saet_matmul(c, dense, in[WEIGHT]), in[BIAS]);
+    saet_tensor expected[INPUTS], found[INPUTS];
+    take_gradients(total(saet_mul(c, product, in[TARGET])), in, expected);
+
+    saet_set_precision(c, SAET_PRECISION_BF16);
+    saet_tensor decoded = saet_sparse_linear(c, uneven_codes(in[VALUES_IN]), in[WEIGHT], in[BIAS]);
+    ASSERT_CLOSE(decoded, product, 0);
+    take_gradients(total(saet_mul(c, decoded, in[TARGET])), in, found);
+    for (int i = 0; i < INPUTS; i++) ASSERT_CLOSE(found[i], expected[i], 0);
+}
+
 DEVICE_LOOP_TEST(prefixes_must_grow_within_the_latents, 2) {
     saet_tensor weight = normals(1, SAET_SHAPE(LATENTS, 4), SAET_F32),
                 target = normals(2, SAET_SHAPE(ROWS, 4), SAET_F32);

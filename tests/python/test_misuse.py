@@ -106,3 +106,19 @@ def test_a_model_refuses_what_it_cannot_read_and_goes_on_working(train):
         with pytest.raises(error, match=cause):
             use()
     np.testing.assert_array_equal(sae.encode(X).values, codes.values)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize("change", ["grow", "share", "empty"])
+def test_a_callback_that_moves_a_tensor_stops_the_run(train, change, whole):
+    import torch
+
+    x = torch.randn(1_200_000, 8)  # so large that freeing it unmaps it
+    move = {
+        "grow": lambda: x.resize_(2 * len(x), 8),
+        "share": x.share_memory_,
+        "empty": lambda: x.untyped_storage().resize_(0),
+    }[change]
+    with pytest.raises(RuntimeError, match="memory was moved"):
+        train(data=x if whole else [x], steps=500, buffer=1024, callback=lambda _: move())
+    assert list(Path("run/checkpoints").iterdir())

@@ -64,12 +64,13 @@ void saet_model_fill_slots(saet_ctx *c, const dataset *data, const row_maker *mo
 }
 
 bool saet_model_table(saet_ctx *c, const dataset *data, const row_maker *model,
-                      saet_tensor contexts, int64_t first_row, row_table *table) {
-    int64_t count = saet_count(c, contexts);
+                      saet_tensor contexts, int64_t first, int64_t end, int64_t first_row,
+                      row_table *table) {
+    int64_t count = end - first;
     if (!saet_table_new(c, table, data, count)) return false;
     for (int64_t i = 0; i < count; i++) table->list.rows[i] = first_row + i;
     saet_rows_begin(&table->list, count);
-    run(c, data, model, contexts, 0, count,
+    run(c, data, model, contexts, first, end,
         (destination){.list = &table->list, .on_host = table->values});
     return saet_ok(c);
 }

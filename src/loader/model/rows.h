@@ -16,9 +16,10 @@ typedef struct {
 void saet_model_fill_slots(saet_ctx *c, const dataset *data, const row_maker *model,
                            saet_tensor contexts, int64_t first, int64_t end, window *w,
                            int64_t slot);
-/* A table of all their positions, numbered from `first_row`. Free it even on error. */
+/* A table of such positions, numbered from `first_row`. Free it even on error. */
 bool saet_model_table(saet_ctx *c, const dataset *data, const row_maker *model,
-                      saet_tensor contexts, int64_t first_row, row_table *table);
+                      saet_tensor contexts, int64_t first, int64_t end, int64_t first_row,
+                      row_table *table);
 /* What a shard of these rows would have as its "sae_lens" metadata. */
 json_t *saet_model_origin(saet_ctx *c, const row_maker *model, const saet_lm *lm,
                           const char *hook_name);

@@ -12,6 +12,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <zlib.h>
 
 enum { SAMPLE_POSITIONS = 4096, USUAL_HOLD_EVERY = 20 };
@@ -122,7 +123,7 @@ static double survey(saet_ctx *c, dataset *data) {
         saet_fail(c, SAET_ERROR_INPUT, "%s gives no rows: it has only special tokens", m->texts[0]);
 
     row_table sample = {0};
-    if (saet_model_table(c, data, &m->model, contexts, 0, &sample))
+    if (saet_model_table(c, data, &m->model, contexts, 0, saet_count(c, contexts), 0, &sample))
         saet_survey_table(c, data, &sample);
     saet_table_free(&sample, data);
     saet_array ids = saet_read(c, contexts);
@@ -134,23 +135,40 @@ static double survey(saet_ctx *c, dataset *data) {
     return (double)own.rows / (double)ids.count;
 }
 
-/* Each is run alone, so that its rows have the same bits whenever they are made. */
-static void make_held_out_rows(saet_ctx *c, dataset *data) {
+/* Held-out contexts are run in fixed groups, so that their rows have the same bits whenever they
+   are made. A GPU takes as long for one as for 16. */
+static int64_t held_group(const dataset *data) {
+    return data->options.device == SAET_CPU
+               ? 1
+               : max_i64(4096 / state_of(data)->model.given.context, 1);
+}
+
+/* For the held-out contexts before `end`. Zeros stand in for those that a group still lacks. */
+static void make_held_out_rows(saet_ctx *c, dataset *data, int64_t end) {
     model_state *m = state_of(data);
-    int64_t length = m->model.given.context;
-    for (; m->held_with_rows < m->contexts.held_count && saet_ok(c); m->held_with_rows++) {
-        int64_t first = m->held_with_rows * length;
-        saet_tensor context =
-            saet_from_host(c, m->contexts.held + first, SAET_SHAPE(1, length), SAET_I32, SAET_CPU);
+    int64_t length = m->model.given.context, group = held_group(data);
+    while (m->held_with_rows < end && saet_ok(c)) {
+        int64_t start = m->held_with_rows / group * group, stop = min_i64(start + group, end);
+        saet_tensor contexts = saet_zeros(c, SAET_SHAPE(group, length), SAET_I32, SAET_CPU);
+        int32_t *ids = saet_write(c, contexts).data;
+        if (ids)
+            memcpy(ids, m->contexts.held + start * length,
+                   (size_t)((stop - start) * length) * sizeof *ids);
         row_table table = {0};
-        if (saet_model_table(c, data, &m->model, context, first, &table) &&
+        if (saet_model_table(c, data, &m->model, contexts, (m->held_with_rows - start) * length,
+                             (stop - start) * length, m->held_with_rows * length, &table) &&
             saet_rows_check_finite(c, data, &table.list)) {
             saet_rows_mark_outliers(data, &table.list, &(row_warning){0});
             saet_held_add(c, data, &table);
         }
         saet_table_free(&table, data);
-        saet_free(c, context);
+        saet_free(c, contexts);
+        m->held_with_rows = stop;
     }
+}
+
+static void make_all_held_out_rows(saet_ctx *c, dataset *data) {
+    make_held_out_rows(c, data, state_of(data)->contexts.held_count);
 }
 
 /* A buffer that the run would never fill would only take memory. */
@@ -202,7 +220,7 @@ static void resume(saet_ctx *c, dataset *data, const json_t *saved, window_place
         place->rows % m->model.given.context != 0 || !json_object_get(saved, "text_position"))
         saet_fail(c, SAET_ERROR_INPUT, "cannot resume: the loader's saved state is damaged");
     saet_contexts_load_held(c, &m->contexts, json_object_get(saved, "held_out"));
-    make_held_out_rows(c, data);
+    make_all_held_out_rows(c, data);
 }
 
 static void start(saet_ctx *c, dataset *data, const json_t *saved, loader_place *place) {
@@ -254,7 +272,7 @@ static void save_place(saet_ctx *c, const dataset *data, const window_place *pla
 static saet_tensor take(saet_ctx *c, dataset *data, int64_t count) {
     context_source *from = &state_of(data)->contexts;
     saet_tensor contexts = saet_contexts_take(c, from, count);
-    make_held_out_rows(c, data);
+    make_held_out_rows(c, data, from->held_count / held_group(data) * held_group(data));
     if (saet_ok(c) && saet_contexts_repeat(c, from))
         saet_dataset_warn(data,
                           &(row_warning){INT64_MIN, "the text has run out, and starts again"});
@@ -302,6 +320,7 @@ static void fill(saet_ctx *c, dataset *data, window *w, reader_team *readers) {
         saet_scope_end(c, scope);
         if (data->options.stop && *data->options.stop) return;
     }
+    make_all_held_out_rows(c, data);
     w->is_unfinished = !saet_ok(c);
     w->is_past_the_end = m->done == 0 && saet_ok(c);
 }
@@ -309,6 +328,7 @@ static void fill(saet_ctx *c, dataset *data, window *w, reader_team *readers) {
 saet_tensor saet_model_next_contexts(saet_ctx *c, dataset *data, int64_t count,
                                      window_place *place) {
     saet_tensor contexts = take(c, data, count);
+    make_all_held_out_rows(c, data);
     place->restart.position = saet_contexts_position(c, &state_of(data)->contexts);
     return contexts;
 }
