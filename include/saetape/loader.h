@@ -67,12 +67,13 @@ typedef struct {
     /** Sets rows[i] to the tensor that stream i knows as keys[i], which may be NULL for the first:
         any number of rows [n, width], or [n, 1] for `integers`. They must be the data's rows from
         `first_row` on, which follow the last call's unless a run has just resumed. The loader frees
-        the handles, and reads their memory until its next call or its end.
+        the handles, and reads their memory until its next call or its end. It will take at least
+        `wanted` rows before it gives another batch, and a GPU does best with few calls.
 
         It returns false at the end of the data, after it has set `stop`, or after failing `c`. It
         is called on the context's thread. */
-    bool (*next)(saet_ctx *c, void *user, int64_t first_row, const char *const *keys,
-                 saet_tensor *rows, int count);
+    bool (*next)(saet_ctx *c, void *user, int64_t first_row, int64_t wanted,
+                 const char *const *keys, saet_tensor *rows, int count);
     void *user; /**< is passed to `next` */
     /** One call gives all rows, and the batches are those of a file that held them. Otherwise they
         are treated as a pipe's, with `pipe_rows` as for a model. */

@@ -57,7 +57,10 @@ def copy_codes(c: Context, codes: Tensor, like: Array, shape: tuple[int, int]) -
 
 def join_codes(parts: list[Codes], shape: tuple[int, ...], inputs: Sequence[Array] | None) -> Codes:
     """The codes of consecutive batches as one."""
-    concatenate = module_of(parts[0].values).concatenate
+
+    def concatenate(arrays: list[Array]) -> Array:
+        return module_of(arrays[0]).concatenate(arrays) if len(arrays) > 1 else arrays[0]
+
     values = concatenate([part.values for part in parts])
     ids = concatenate([part.ids for part in parts])
     if parts[0].offsets is None:

@@ -10,7 +10,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from ctypes import c_char_p, c_int, pointer
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -20,9 +20,10 @@ from typing import Any
 from saetape import structs
 from saetape.arrays import Shared
 from saetape.display import ProgressBar, printable
+from saetape.joining import Joiner
 from saetape.library import Context, ContextOwner, c_text, python_text
 from saetape.options import in_keywords, set_options
-from saetape.rows import Batch, RowSource, pick
+from saetape.rows import RowSource, height_of, pick
 
 SECONDS_BETWEEN_LOOKS = 0.1
 MetricsHandler = Callable[[str, dict[str, Any]], None]  # of a model's folder, and a line
@@ -41,7 +42,7 @@ class _Job:
         self._result: Any = None
         self._doing, self._drawn = b"", monotonic()
         self._progress: structs.RunProgress | None = None
-        self._batches: Iterator[Batch] = iter(())
+        self._batches = Joiner(iter(()))
         self._next_row = -1
         self._in_use: list[Shared | None] | None = None
 
@@ -54,10 +55,12 @@ class _Job:
 
     # On the job's thread.
 
-    def _next_rows(self, c: int, _: int, first_row: int, keys: Any, rows: Any, count: int) -> bool:
+    def _next_rows(
+        self, c: int, _: int, first_row: int, wanted: int, keys: Any, rows: Any, count: int
+    ) -> bool:
         try:
             names = [keys[i] and python_text(keys[i]) for i in range(count)]
-            self._tasks.put(partial(self._fetch, first_row, names))
+            self._tasks.put(partial(self._fetch, first_row, wanted, names))
             self._in_use = self._wait_for_answer()
             for i, shared in enumerate(self._in_use or []):
                 if shared is not None:
@@ -137,16 +140,16 @@ class _Job:
 
     # On the caller's thread.
 
-    def _fetch(self, first_row: int, keys: list[str | None]) -> None:
+    def _fetch(self, first_row: int, wanted: int, keys: list[str | None]) -> None:
         if self._stop.value or self._rows is None:
             return
         if first_row != self._next_row:
-            self._batches = self._rows.batches_from(first_row)
-        batch = next(self._batches, None)
+            self._batches = Joiner(self._rows.batches_from(first_row))
+        batch = self._batches.take(wanted)
         if batch is None:
             self._answers.put(None)
             return
-        self._next_row = first_row + len(next(iter(batch.values())))
+        self._next_row = first_row + height_of(batch)
         arrays = [pick(batch, key, stream) for stream, key in enumerate(keys)]
         self._answers.put([None if x is None else Shared(x) for x in arrays])
 
@@ -187,7 +190,7 @@ class _Job:
         finally:
             self._stop.value = signal.SIGINT
             worker.join()
-        self._batches = iter(())  # lets a generator of ours clean up
+        self._batches = Joiner(iter(()))  # lets a generator of ours clean up
         if self._bar is not None:
             self._bar.clear()
         if self._failure is not None:

@@ -37,6 +37,10 @@ def is_paths(data: object) -> bool:
     return all(isinstance(path, str | os.PathLike) for path in paths)
 
 
+def height_of(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
 def pick(batch: Batch, key: str | None, stream: int) -> Array | None:
     """A stream's rows. The first stream needs no key."""
     if stream < len(BARE) and BARE[stream] in batch and key != TOKENS:
@@ -81,7 +85,7 @@ def _beside(x: Array, mask: Array) -> Array:
 
 def skip_rows(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
     for batch in batches:
-        height = len(next(iter(batch.values())))
+        height = height_of(batch)
         if rows < height:
             yield {key: x[rows:] for key, x in batch.items()} if rows else batch
         rows = max(rows - height, 0)

@@ -112,7 +112,9 @@ OnLine = CFUNCTYPE(None, c_void_p, c_char_p)
 OnMetrics = CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
 OnPhase = CFUNCTYPE(None, c_void_p, POINTER(RunPhase))
 OnProgress = CFUNCTYPE(None, c_void_p, POINTER(RunProgress))
-NextRows = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_int64, POINTER(c_char_p), POINTER(Tensor), c_int)
+NextRows = CFUNCTYPE(
+    c_bool, c_void_p, c_void_p, c_int64, c_int64, POINTER(c_char_p), POINTER(Tensor), c_int
+)
 
 
 class MemorySource(Structure):

@@ -14,9 +14,10 @@ typedef struct {
     int64_t first_asked, last_asked, calls;
 } supply;
 
-static bool next_rows(saet_ctx *own, void *user, int64_t first, const char *const *keys,
-                      saet_tensor *rows, int count) {
+static bool next_rows(saet_ctx *own, void *user, int64_t first, int64_t wanted,
+                      const char *const *keys, saet_tensor *rows, int count) {
     (void)keys, (void)count;
+    ck_assert_int_gt(wanted, 0);
     supply *s = user;
     if (s->calls++ == 0) s->first_asked = first;
     if (first >= s->end) return false;

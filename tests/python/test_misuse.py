@@ -51,6 +51,7 @@ WITH_NAN = np.where(np.arange(2000)[:, None] == 1234, np.nan, X)
         ({"data": [], "tokens": 500}, OSError, "ended after only 0 rows"),
         ({"data": [X], "tokens": 5000}, OSError, "ended after only 2000 rows"),
         ({"data": [X, X[:, 1:]], "tokens": 3000}, ValueError, r"shape \[2000,7\] at row 2000"),
+        ({"data": [X[:9]] * 5 + [X[:, 1:]], "tokens": 2000}, ValueError, r"2000,7\] at row 45"),
         ({"data": [X.astype("f2"), X], "tokens": 3000}, ValueError, "changes from f16 to f32"),
         ({"data": [X, None], "tokens": 3000}, TypeError, "not NoneType"),
         ({"data": [(X, X)], "tokens": 2000}, TypeError, "not tuple"),

@@ -78,12 +78,13 @@ static void admit(saet_ctx *c, const memory_state *m, stream *s, saet_tensor row
     s->dtype = dtype;
 }
 
-bool saet_memory_ask(saet_ctx *c, dataset *data) {
+bool saet_memory_ask(saet_ctx *c, dataset *data, int64_t end_row) {
     memory_state *m = memory_of(data);
     if (saet_wait(c) != SAET_OK) return false; /* the program may now reuse its memory */
     saet_span_free(c, data, &m->given);
     saet_tensor *rows = m->given.rows = saet_io_zeroed(c, data->count, sizeof *rows);
-    if (!rows || !m->source.next(c, m->source.user, m->given.first, m->keys, rows, data->count))
+    if (!rows || !m->source.next(c, m->source.user, m->given.first, end_row - m->given.first,
+                                 m->keys, rows, data->count))
         return false;
     int64_t count = saet_is_none(rows[0]) ? 0 : saet_shape_of(c, rows[0]).dims[0];
     for (int i = 0; i < data->count && saet_ok(c); i++) {

@@ -31,8 +31,9 @@ static inline memory_state *memory_of(const dataset *data) {
 }
 
 /* Replaces `given` with the rows that follow it, and gives the streams their width and dtype. False
-   on error, or if the program has none. */
-bool saet_memory_ask(saet_ctx *c, dataset *data);
+   on error, or if the program has none. The caller will go on asking until it has the rows before
+   `end_row`. */
+bool saet_memory_ask(saet_ctx *c, dataset *data, int64_t end_row);
 void saet_span_free(saet_ctx *c, const dataset *data, row_span *span);
 /* Fills `count` slots with the rows that their list names, all of which must be in the span. */
 void saet_span_gather(saet_ctx *c, const dataset *data, const row_span *span, destination to,

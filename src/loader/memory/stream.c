@@ -17,12 +17,12 @@ static bool is_stopped(const dataset *data) {
 }
 
 /* The span that has the next row. NULL at the end, at a stop, or on error. */
-static const row_span *next_span(saet_ctx *c, dataset *data) {
+static const row_span *next_span(saet_ctx *c, dataset *data, int64_t end_row) {
     memory_state *m = memory_of(data);
     if (m->sample.rows && m->next_row < m->sample.end) return &m->sample;
     saet_span_free(c, data, &m->sample);
     while (m->next_row >= m->given.end && !m->has_ended && !is_stopped(data) && saet_ok(c))
-        m->has_ended = !saet_memory_ask(c, data) && !is_stopped(data);
+        m->has_ended = !saet_memory_ask(c, data, end_row) && !is_stopped(data);
     return m->next_row < m->given.end && saet_ok(c) ? &m->given : NULL;
 }
 
@@ -73,7 +73,7 @@ static int64_t copy_sample(saet_ctx *c, dataset *data, int64_t wanted) {
     for (int i = 0; i < data->count; i++)
         copy[i] = saet_empty(c, SAET_SHAPE(wanted, data->streams[i].width), data->streams[i].dtype,
                              data->options.device);
-    for (const row_span *span; m->next_row < wanted && (span = next_span(c, data));) {
+    for (const row_span *span; m->next_row < wanted && (span = next_span(c, data, wanted));) {
         int64_t count = min_i64(span->end, wanted) - m->next_row;
         saet_scope scope = saet_scope_begin(c);
         for (int i = 0; i < data->count; i++)
@@ -132,7 +132,7 @@ static void start(saet_ctx *c, dataset *data, const json_t *saved, loader_place 
         saet_fail(c, SAET_ERROR_INPUT, "cannot resume: the run's rows did not come as a stream");
     if (saved) place->first_row = saet_state_number(c, saved, "window_first_row");
     m->next_row = m->given.end = place->first_row;
-    if (!next_span(c, data)) {
+    if (!next_span(c, data, m->next_row + 1)) {
         ended_early(c, data, m->next_row);
         return;
     }
@@ -215,8 +215,8 @@ static void fill(saet_ctx *c, dataset *data, window *w, reader_team *readers) {
         saet_table_free(&w->held_out, data);
         saet_table_of_held_out(c, &w->held_out, data, m->next_row, m->next_row + place->rows);
     }
-    for (const row_span *span;
-         m->next_row < place->first_row + place->rows && (span = next_span(c, data));)
+    int64_t end_row = place->first_row + place->rows;
+    for (const row_span *span; m->next_row < end_row && (span = next_span(c, data, end_row));)
         add_to_window(c, data, w, span);
     if (is_stopped(data) || !saet_ok(c)) return;
 

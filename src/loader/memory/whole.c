@@ -3,7 +3,7 @@
 #include "loader/memory/memory.h"
 
 static void start(saet_ctx *c, dataset *data, const json_t *saved, loader_place *place) {
-    if (!saet_memory_ask(c, data) || data->streams->end_row == 0)
+    if (!saet_memory_ask(c, data, 1) || data->streams->end_row == 0)
         saet_fail(c, SAET_ERROR_INPUT, "%s holds no rows", memory_of(data)->name);
     else
         saet_files_source.start(c, data, saved, place);
