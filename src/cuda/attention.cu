@@ -103,13 +103,16 @@ struct warp_of_queries {
 
     DEVICE_INLINE void scale_and_mask(scores &s, int first_key, const heads &h) const {
         if (h.soft_cap > 0) {
-            float factor = h.scale / h.soft_cap;
+            float factor = 2 * h.scale / h.soft_cap; /* tanh(x) = 1 - 2 / (1 + exp(2 x)) */
             UNROLLED (j, TILE / 8)
-                FOR_QUAD (i) s[j][i] = h.soft_cap * tanhf(s[j][i] * factor);
+                FOR_QUAD (i)
+                    s[j][i] = h.soft_cap * (1 - __fdividef(2, 1 + __expf(s[j][i] * factor)));
         } else {
             UNROLLED (j, TILE / 8)
                 FOR_QUAD (i) s[j][i] *= h.scale;
         }
+        if (first_key + TILE - 1 <= first && first + 15 - first_key < h.window)
+            return; /* all are seen */
         UNROLLED (j, TILE / 8)
             FOR_QUAD (i) {
                 int behind = query(i / 2) - (first_key + 8 * j + 2 * (threadIdx.x % 4) + i % 2);

@@ -4,6 +4,7 @@
 
 #include "cuda/kernel.cuh"
 #include "ops/product.h"
+#include "ops/sparse_linear.h"
 
 void saet_cuda_copy(saet_ctx *c, device *d, const saet_array *dst, const saet_array *src, bool add);
 void saet_cuda_fill(saet_ctx *c, device *d, const saet_array *dst, double value);
@@ -17,6 +18,9 @@ void saet_cuda_sum_rows(saet_ctx *c, device *d, const saet_array *dst, const row
 
 /* Whether the GPU, which must be current, can run the fused top-k kernel of this build. */
 bool saet_cuda_has_fused_topk(const device *d);
+
+/* Does an aligned job of sparse_linear, forward or backward, if its rows are wide. */
+bool saet_cuda_decode_wide(saet_call *call, const decode_job &job);
 
 /* Makes what is queued from now on wait for the second stream. */
 void saet_cuda_join(device *d);

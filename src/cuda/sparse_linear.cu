@@ -279,6 +279,7 @@ void saet_decode_cuda(saet_call *call, const decode_job *job) {
     for (const void *data :
          {job->bias, job->target, (const void *)job->decoded, (const void *)job->residual})
         aligned &= starts_aligned(data, job->dtype);
+    if (aligned && saet_cuda_decode_wide(call, *job)) return;
     if (job->dtype != job->weight_dtype)
         with_bool(aligned,
                   [&](auto is_aligned) { launch_decode<bf16, float, is_aligned()>(call, *job); });

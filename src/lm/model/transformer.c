@@ -21,7 +21,8 @@ typedef struct {
     const saet_visitor *visitor;
     int index;
     const block *weights;
-    saet_dtype inner; /* of what only products will read. The stream itself is f32 */
+    saet_tensor angles; /* of rotary positions, or null */
+    saet_dtype inner;   /* of what only products will read. The stream itself is f32 */
 } running;
 
 /* A GPU spends as long on moving results as on products. If those round what they read anyway, it
@@ -72,17 +73,20 @@ static double frequency(const rotary_config *r, int64_t pair, int64_t pairs) {
     return kept * plain + (1 - kept) * plain / r->factor;
 }
 
-static saet_tensor rotary_angles(running b, int64_t tokens, saet_device device) {
-    int64_t pairs = b.config->rotary_pairs;
+/* For the blocks that have one kind of attention. Null if positions are learned. */
+static saet_tensor rotary_angles(saet_ctx *c, const saet_lm *lm, attention_kind kind,
+                                 int64_t tokens) {
+    int64_t pairs = lm->config.rotary_pairs;
+    if (pairs == 0) return SAET_NONE;
     saet_tensor angles =
-        saet_temporary(b.c, saet_empty(b.c, SAET_SHAPE(tokens, pairs), SAET_F32, SAET_CPU));
-    float *values = saet_write(b.c, angles).data;
+        saet_temporary(c, saet_empty(c, SAET_SHAPE(tokens, pairs), SAET_F32, SAET_CPU));
+    float *values = saet_write(c, angles).data;
     for (int64_t pair = 0; values && pair < pairs; pair++) {
-        float step = (float)frequency(&b.config->rotary[b.config->kinds[b.index]], pair, pairs);
+        float step = (float)frequency(&lm->config.rotary[kind], pair, pairs);
         for (int64_t position = 0; position < tokens; position++)
             values[position * pairs + pair] = (float)position * step;
     }
-    return saet_to(b.c, angles, device);
+    return saet_to(c, angles, lm->device);
 }
 
 static saet_tensor attention(running b, saet_tensor x) {
@@ -97,10 +101,9 @@ static saet_tensor attention(running b, saet_tensor x) {
     saet_tensor v = saet_reshape(c, linear(c, w->v, x, b.inner), in_heads);
     q = norm_if_any(b, w->q_norm, q);
     k = norm_if_any(b, w->k_norm, k);
-    if (b.config->rotary_pairs > 0) {
-        saet_tensor angles = rotary_angles(b, tokens, saet_device_of(c, x));
-        q = saet_rotary(c, q, angles);
-        k = saet_rotary(c, k, angles);
+    if (!saet_is_none(b.angles)) {
+        q = saet_rotary(c, q, b.angles);
+        k = saet_rotary(c, k, b.angles);
     }
     saet_tensor z = saet_attention(c, q, k, v, &b.config->attention[b.config->kinds[b.index]]);
     z = hook(b, SAET_HOOK_Z, saet_reshape(c, z, SAET_SHAPE(contexts, tokens, -1)));
@@ -176,11 +179,24 @@ saet_tensor saet_lm_blocks(saet_ctx *c, saet_lm *lm, saet_tensor stream, int fir
         saet_fail(c, SAET_ERROR_SHAPE, "the stream must be [contexts, tokens, width]");
     if (!saet_lm_need(c, lm, first, end)) return SAET_NONE;
 
+    saet_tensor angles[ATTENTION_KINDS] = {SAET_NONE};
+    for (int i = first; i < end; i++) {
+        attention_kind kind = lm->config.kinds[i];
+        if (saet_is_none(angles[kind]))
+            angles[kind] = rotary_angles(c, lm, kind, saet_dim(c, stream, 1));
+    }
+
     /* All that a block makes is released as it ends, but for what the tape needs. */
     saet_tensor x = kept_view(c, stream);
     for (int i = first; i < end; i++) {
         saet_scope scope = saet_scope_begin(c);
-        running b = {c, &lm->config, visitor, i, &lm->blocks[i], inner_dtype(c, lm->device)};
+        running b = {c,
+                     &lm->config,
+                     visitor,
+                     i,
+                     &lm->blocks[i],
+                     angles[lm->config.kinds[i]],
+                     inner_dtype(c, lm->device)};
         x = kept_view(c, run_block(b, saet_temporary(c, x)));
         saet_scope_end(c, scope);
     }
