@@ -148,7 +148,7 @@ def from_text(models, text_file, monkeypatch):
     def run_here(words, _timeout):
         """A process of its own would spend seconds on imports."""
         sparsify_job.train(Namespace(**json.loads(words[-1])))
-        return Finished("", seconds=100, peak_host_bytes=0)
+        return Finished("90", seconds=100, peak_host_bytes=0)
 
     monkeypatch.setattr(trainers, "run", run_here)
     monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda _: None)  # sparsify calls it
