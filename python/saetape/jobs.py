@@ -23,7 +23,7 @@ from saetape.display import ProgressBar, printable
 from saetape.joining import Joiner
 from saetape.library import Context, ContextOwner, c_text, python_text
 from saetape.options import in_keywords, set_options
-from saetape.rows import RowSource, height_of, pick
+from saetape.rows import RowSource, choose, height_of
 
 SECONDS_BETWEEN_LOOKS = 0.1
 MetricsHandler = Callable[[str, dict[str, Any]], None]  # of a model's folder, and a line
@@ -144,13 +144,14 @@ class _Job:
         if self._stop.value or self._rows is None:
             return
         if first_row != self._next_row:
-            self._batches = Joiner(self._rows.batches_from(first_row))
+            chosen = partial(choose, self._rows.name, keys)
+            self._batches = Joiner(self._rows.batches_from(first_row, chosen))
         batch = self._batches.take(wanted)
         if batch is None:
             self._answers.put(None)
             return
         self._next_row = first_row + height_of(batch)
-        arrays = [pick(batch, key, stream) for stream, key in enumerate(keys)]
+        arrays = [batch.get(str(stream)) for stream in range(len(keys))]
         self._answers.put([None if x is None else Shared(x) for x in arrays])
 
     def _say(self, line: bytes) -> None:

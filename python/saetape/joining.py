@@ -16,6 +16,11 @@ def _kind(batch: Batch) -> list[object]:
     ]
 
 
+def _copied(batch: Batch) -> Batch:
+    """The iterable may reuse its memory."""
+    return {key: copy_of(x) for key, x in batch.items()}
+
+
 class Joiner:
     def __init__(self, batches: Iterator[Batch]) -> None:
         self._batches = batches
@@ -30,16 +35,17 @@ class Joiner:
             return None
         row_bytes = sum(x.shape[1] * x.dtype.itemsize for x in first.values())
         enough = min(wanted, ENOUGH_BYTES // row_bytes)
-        if 4 * height_of(first) >= enough:
+
+        def is_small(batch: Batch) -> bool:
+            return all(4 * len(x) < enough for x in batch.values())
+
+        if not is_small(first):
             return first
-        kind, parts, batch = _kind(first), list[Batch](), first
-        while True:
-            # Copied, as the iterable may reuse its memory.
-            parts.append({key: copy_of(x) for key, x in batch.items()})
-            enough -= height_of(batch)
-            if enough <= 0 or (following := self._next()) is None:
-                break
-            if _kind(batch := following) != kind:
+        kind, parts, rows = _kind(first), [_copied(first)], height_of(first)
+        while rows < enough and (batch := self._next()) is not None:
+            if _kind(batch) != kind or not is_small(batch):
                 self._put_back.append(batch)
                 break
+            parts.append(_copied(batch))
+            rows += height_of(batch)
         return {key: module_of(x).concatenate([p[key] for p in parts]) for key, x in first.items()}

@@ -5,6 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
@@ -17,6 +18,8 @@ MASKS = ("mask", "attention_mask", "attn_mask")
 
 # Matrices of one height, named as the tensors of a shard are. Tokens are [rows, 1].
 Batch: TypeAlias = dict[str, Array]
+# Leaves only the arrays that the run reads. The others may have any height.
+Chooser: TypeAlias = Callable[[Batch], Batch]
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class RowSource:
     """What saet_memory_source describes."""
 
     name: str
-    batches_from: Callable[[int], Iterator[Batch]]  # of that row on
+    batches_from: Callable[[int, Chooser], Iterator[Batch]]  # of that row on
     is_whole: bool = False
     sae_lens: dict[str, Any] | None = None
     vocabulary: str | None = None  # as JSON
@@ -41,7 +44,7 @@ def height_of(batch: Batch) -> int:
     return len(next(iter(batch.values())))
 
 
-def pick(batch: Batch, key: str | None, stream: int) -> Array | None:
+def _pick(batch: Batch, key: str | None, stream: int) -> Array | None:
     """A stream's rows. The first stream needs no key."""
     if stream < len(BARE) and BARE[stream] in batch and key != TOKENS:
         return batch[BARE[stream]]
@@ -51,6 +54,14 @@ def pick(batch: Batch, key: str | None, stream: int) -> Array | None:
     if INPUT not in names and len(names) != 1:
         raise ValueError(f"data has the tensors {list(batch)}: choose one with `key` or `hook`")
     return batch[INPUT if INPUT in names else names[0]]
+
+
+def choose(name: str, keys: list[str | None], batch: Batch) -> Batch:
+    """The streams' arrays, named by their numbers."""
+    arrays = [_pick(batch, key, stream) for stream, key in enumerate(keys)]
+    if arrays[0] is None:
+        raise ValueError(f"{name} has no {keys[0]}")
+    return {str(stream): x for stream, x in enumerate(arrays) if x is not None}
 
 
 def _as_batch(item: object, target: object | None) -> Batch:
@@ -118,13 +129,14 @@ def _pairs(data: Iterable[Any], target: Iterable[Any]) -> Iterator[Batch]:
         yield _as_batch(item, wanted)
 
 
-def _batches(data: Iterable[Any], target: Iterable[Any] | None, first_row: int) -> Iterator[Batch]:
+def _batches(
+    data: Iterable[Any], target: Iterable[Any] | None, first_row: int, chosen: Chooser
+) -> Iterator[Batch]:
     goes_on = was_read_before(data) | was_read_before(target)
-    if target is None:
-        return skip_rows((_as_batch(item, None) for item in data), 0 if goes_on else first_row)
-    if goes_on:
+    if target is not None and goes_on:
         raise ValueError("data and target may be out of step after an earlier run: make both anew")
-    return skip_rows(_pairs(data, target), first_row)
+    batches = (_as_batch(item, None) for item in data) if target is None else _pairs(data, target)
+    return skip_rows(map(chosen, batches), 0 if goes_on else first_row)
 
 
 def rows_in_memory(options: dict[str, Any]) -> RowSource | None:
@@ -138,7 +150,9 @@ def rows_in_memory(options: dict[str, Any]) -> RowSource | None:
         whole = _as_batch(data, target)
         if is_array(data) and data.ndim < 2:
             raise ValueError(f"data must be rows [..., width], but its shape is {list(data.shape)}")
-        source = RowSource("the array", lambda _: iter([whole]), is_whole=True, keys=list(whole))
+        source = RowSource(
+            "the array", lambda _, chosen: map(chosen, [whole]), is_whole=True, keys=list(whole)
+        )
         first = next(iter(whole.values()))
         if options.get("device") is None and device_of(first) != CPU:
             options["device"] = first.device
@@ -147,7 +161,7 @@ def rows_in_memory(options: dict[str, Any]) -> RowSource | None:
     elif target is not None and (is_array(target) or is_paths(target)):
         raise TypeError("target must be an iterable of arrays, as data is")
     else:
-        source = RowSource("the iterable", lambda first_row: _batches(data, target, first_row))
+        source = RowSource("the iterable", partial(_batches, data, target))
     options["data"] = source.name
     if target is not None or options.get("target_key") is not None:
         options["target"] = source.name

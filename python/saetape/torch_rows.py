@@ -23,7 +23,7 @@ from saetape.harvest.settings import (
 )
 from saetape.harvest.source import SAE_LENS_VERSION
 from saetape.harvest.vocabulary import vocabulary_of
-from saetape.rows import TOKENS, Batch, RowSource, was_read_before
+from saetape.rows import TOKENS, Batch, Chooser, RowSource, was_read_before
 from saetape.tensor_rows import holds_inputs, tensor_batches
 from saetape.torch_model import TorchModel
 
@@ -119,10 +119,10 @@ def rows_from_torch(
     trains = job == "train"
     end = None if trains or "tokens" not in options else count_of("tokens", options["tokens"])
 
-    def batches_from(first_row: int) -> Iterator[Batch]:
+    def batches_from(first_row: int, chosen: Chooser) -> Iterator[Batch]:
         first_row = 0 if was_read_before(corpus.iterator) else first_row
         batches = _rows_between(one_pass, trains and corpus.can_repeat, first_row, end)
-        return cleanup.enter_context(closing(batches))
+        return map(chosen, cleanup.enter_context(closing(batches)))
 
     return RowSource(
         "the corpus",

@@ -42,7 +42,9 @@ def metadata(folder):
 
 def first_batch(row=0, **options):
     with ExitStack() as cleanup:
-        return next(prepare_inputs("train", options | {"out": "run"}, cleanup).batches_from(row))
+        return next(
+            prepare_inputs("train", options | {"out": "run"}, cleanup).batches_from(row, dict)
+        )
 
 
 def output_of(model, path, **inputs):

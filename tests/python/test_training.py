@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -83,6 +84,23 @@ def test_an_endless_iterable_is_asked_for_little_more_than_the_run_takes(train, 
     asked = []
     train(data=(asked.append(len(x)) or x for x in cycle(pieces(rows, 50))), tokens=3000)
     assert 3000 <= sum(asked) <= 3000 + 128 + 50
+
+
+def test_joining_small_batches_copies_no_large_or_unused_array(train, rows):
+    large = np.zeros((1 << 20, rows.shape[1]), np.float32)
+    large[: len(rows)] = rows
+    batches = [{"activation": x, "unused": large} for x in (*pieces(rows[:5000], 100), large)]
+    tracemalloc.start()
+    train(data=batches, tokens=8000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < large.nbytes / 4
+
+
+def test_an_unused_array_of_another_height_changes_no_row(train, rows):
+    train(data=list(pieces(rows, 500)), out="plain", **STREAM)
+    train(data=[{"pattern": rows[:900], "activation": x} for x in pieces(rows, 500)], **STREAM)
+    assert weights("run") == weights("plain")
 
 
 def test_a_mask_leaves_rows_out(train, rows):
