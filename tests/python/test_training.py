@@ -174,6 +174,7 @@ def test_ctrl_c_saves_and_the_gil_is_free_meanwhile(train, rows):
             time.sleep(0.01)
         os.kill(os.getpid(), signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     threading.Thread(target=interrupt_once_it_trains).start()
     with pytest.raises(KeyboardInterrupt):
         train(data=rows, steps=10**7)
