@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -22,6 +23,21 @@ char *saet_io_format(saet_ctx *c, const char *format, ...) {
     (void)vsnprintf(text, bytes, format, values);
     va_end(values);
     return text;
+}
+
+char *saet_io_printed(saet_ctx *c, printer *print, const void *object, const char *purpose) {
+    if (!saet_ok(c)) return NULL;
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    if (out) {
+        print(c, out, object);
+        bool is_whole = !ferror(out);
+        if (fclose(out) == 0 && is_whole) return text;
+    }
+    free(text);
+    saet_fail(c, SAET_ERROR_MEMORY, "out of memory for %s", purpose);
+    return NULL;
 }
 
 bool saet_io_ends_with(const char *text, const char *ending) {

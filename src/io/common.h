@@ -4,6 +4,8 @@
 
 #include "saetape/tensor.h"
 
+#include <stdio.h>
+
 /* Records that the input is at fault, and is false: `return REFUSE(c, "...", ...);` */
 #define REFUSE(c, ...) (saet_fail(c, SAET_ERROR_INPUT, __VA_ARGS__), false)
 
@@ -27,6 +29,9 @@ static inline void *element_at(const void *data, saet_dtype dtype, int64_t index
 void *saet_io_zeroed(saet_ctx *c, int64_t count, size_t item_bytes);
 /* A new string that free() releases. NULL on error. */
 char *saet_io_format(saet_ctx *c, const char *format, ...) SAET_PRINTF(2, 3);
+/* What `print` writes, as such a string. `purpose` names it if memory runs out. */
+typedef void printer(saet_ctx *c, FILE *out, const void *object);
+char *saet_io_printed(saet_ctx *c, printer *print, const void *object, const char *purpose);
 /* Ignores case. */
 bool saet_io_ends_with(const char *text, const char *ending);
 /* The length of a path's folder with its last slash: 0 if it has none. */

@@ -177,7 +177,14 @@ static void print_latent(FILE *out, const peak_table *table, int64_t latent, dou
     (void)fputc(']', out);
 }
 
-static void print_latents(saet_ctx *c, FILE *out, const peak_table *table, const saet_sae *sae) {
+typedef struct {
+    const peak_table *table;
+    const saet_sae *sae;
+} model_peaks;
+
+static void print_latents(saet_ctx *c, FILE *out, const void *peaks) {
+    const peak_table *table = ((const model_peaks *)peaks)->table;
+    const saet_sae *sae = ((const model_peaks *)peaks)->sae;
     const char *separator = "";
     (void)fputc('[', out);
     for (int64_t latent = 0; latent < table->latents && saet_ok(c); latent++) {
@@ -191,18 +198,7 @@ static void print_latents(saet_ctx *c, FILE *out, const peak_table *table, const
     (void)fputc(']', out);
 }
 
-/* These are a million numbers, which would take several times as long as Jansson's values. */
+/* These are a million numbers. Making a Jansson value of each would take several times as long. */
 char *saet_peaks_as_json(saet_ctx *c, const peak_table *table, const saet_sae *sae) {
-    if (!saet_ok(c)) return NULL;
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    if (out) {
-        print_latents(c, out, table, sae);
-        bool is_whole = !ferror(out);
-        if (fclose(out) == 0 && is_whole) return text;
-    }
-    free(text);
-    saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the report");
-    return NULL;
+    return saet_io_printed(c, print_latents, &(model_peaks){table, sae}, "the report");
 }

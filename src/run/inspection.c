@@ -1,7 +1,8 @@
 #include "run/inspection.h"
 
+#include "io/common.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 #include <utf8proc.h>
 
 enum { TOKEN_COLUMNS = 18 };
@@ -53,26 +54,20 @@ static void print_continuation(FILE *out, const json_t *found, const char *key) 
     (void)fputc('\n', out);
 }
 
-char *saet_inspection_as_text(saet_ctx *c, const json_t *found) {
-    if (!saet_ok(c)) return NULL;
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    if (out) {
-        print_tokens(out, found);
-        const json_t *layers = json_object_get(found, "layers");
-        for (size_t i = 0; i < json_array_size(layers); i++) {
-            const json_t *layer = json_array_get(layers, i);
-            (void)fprintf(out, "%s\n", json_string_value(json_object_get(layer, "hook")));
-            print_tokens(out, layer);
-            (void)fputc('\n', out);
-        }
-        print_continuation(out, found, "continuation");
-        print_continuation(out, found, "steered");
-        bool is_whole = !ferror(out);
-        if (fclose(out) == 0 && is_whole) return text;
+static void print_inspection(saet_ctx *c, FILE *out, const void *found) {
+    (void)c;
+    print_tokens(out, found);
+    const json_t *layers = json_object_get(found, "layers");
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        const json_t *layer = json_array_get(layers, i);
+        (void)fprintf(out, "%s\n", json_string_value(json_object_get(layer, "hook")));
+        print_tokens(out, layer);
+        (void)fputc('\n', out);
     }
-    free(text);
-    saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the result");
-    return NULL;
+    print_continuation(out, found, "continuation");
+    print_continuation(out, found, "steered");
+}
+
+char *saet_inspection_as_text(saet_ctx *c, const json_t *found) {
+    return saet_io_printed(c, print_inspection, found, "the result");
 }

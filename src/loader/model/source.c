@@ -136,7 +136,7 @@ static double survey(saet_ctx *c, dataset *data) {
 }
 
 /* Held-out contexts are run in fixed groups, so that their rows have the same bits whenever they
-   are made. A GPU takes as long for one as for 16. */
+   are made. One alone would leave a GPU nearly idle. */
 static int64_t held_group(const dataset *data) {
     return data->options.device == SAET_CPU
                ? 1
