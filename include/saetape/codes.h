@@ -120,5 +120,23 @@ SAET_API saet_fit saet_sparse_linear_nested_mse(saet_ctx *c, saet_codes codes, s
                                                 saet_tensor bias, saet_tensor target,
                                                 const int64_t *prefixes, int count);
 
+/** A limit. */
+enum {
+    SAET_MAX_LAYERS = 256 /**< in a model or a suite */
+};
+/** Layer l of L, for saet_cross_layer_mse(). */
+typedef struct {
+    saet_codes codes;   /**< [rows, latents] */
+    saet_tensor weight; /**< [latents, (L - l) d]: what it adds to its own and all later targets */
+    saet_tensor bias;   /**< [d], for its own target; or null */
+    saet_tensor target; /**< [rows, d] */
+    double scale;       /**< multiplies that target's error */
+} saet_decoder_layer;
+/** A cross-layer transcoder's loss: the sum over the layers of `scale` times the saet_mse() of the
+    target's reconstruction. The residual is [rows, L d]. With `sharded`, each rank (see dist.h) has
+    some of the latents, and the call is collective. */
+SAET_API saet_fit saet_cross_layer_mse(saet_ctx *c, const saet_decoder_layer *layers, int count,
+                                       bool sharded);
+
 SAET_END_DECLS
 #endif

@@ -158,6 +158,7 @@ typedef struct {
     saet_tensor rows;   /**< each id's row of `source`; null: equally many ids a row, in order */
     int64_t start;      /**< ids below this are left out */
     int64_t stop;       /**< ids from this on are left out; 0: none is */
+    int64_t skipped;    /**< columns to pass over at the start of each row of a wider `source` */
 } saet_row_term;
 /** SAET_ROW_TERM(.ids = ids, .source = g) */
 #define SAET_ROW_TERM(...) SAET_OPTIONS(saet_row_term, __VA_ARGS__)

@@ -18,7 +18,8 @@ typedef enum {
     SAET_SGD = 2,   /**< with optional momentum */
     /** AdamW with a quarter of the state, and half the traffic to memory. A matrix has one second
         moment for each row, from the mean of the row's squared gradient. Its first moment is bf16,
-        rounded up or down at random, but in the same way in every run. A vector has AdamW. */
+        rounded up or down at random, but in the same way in every run. A vector has AdamW. With
+        more axes and no `unit_rows`, each stretch along the last axis has a second moment. */
     SAET_ROW_ADAM = 3
 } saet_optim_kind;
 

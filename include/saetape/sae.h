@@ -28,11 +28,6 @@ typedef struct saet_sae saet_sae;
 /** A kind of model, such as TopK. arch.h has its fields. */
 typedef struct saet_arch saet_arch;
 
-/** A limit. */
-enum {
-    SAET_MAX_LAYERS = 256 /**< in a model or a suite */
-};
-
 /** The bundled architecture of that name, such as "topk". Otherwise an error that lists them. */
 SAET_API const saet_arch *saet_arch_find(saet_ctx *c, const char *name);
 

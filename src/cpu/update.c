@@ -66,22 +66,22 @@ static void update_span(const update_job *job, int64_t offset, real *g, int64_t 
     }
 }
 
-/* The same for a whole row, by row Adam's rule. */
-static void update_by_row(const update_job *job, int64_t row, const real *restrict g, real clip) {
-    int64_t n = job->gradient.width;
-    real rule[RULE_NUMBERS], *restrict weights = (real *)job->weights + row * n;
+/* The same for a whole row or segment, by row Adam's rule. */
+static void update_by_row(const update_job *job, chunk at, const real *restrict g, real clip) {
+    int64_t n = at.count, offset = at.row * job->gradient.width + at.column;
+    real rule[RULE_NUMBERS], *restrict weights = (real *)job->weights + offset;
     for (int i = 0; i < RULE_NUMBERS; i++) rule[i] = (real)job->rule[i];
-    uint16_t *restrict firsts = (uint16_t *)job->first + row * n;
+    uint16_t *restrict firsts = (uint16_t *)job->first + offset;
     uint32_t noise = job->noise;
     real mean_square = clip * clip * dot_reals(g, g, n) / (real)n;
-    real step = step_of_row(rule, mean_square, (real *)job->second + row);
+    real step = step_of_row(rule, mean_square, (real *)job->second + offset / n);
     for (int64_t start = 0; start < n; start += BLOCK) {
         int64_t stop = min_i64(start + BLOCK, n);
-        prefetch_block(job, (row + 1) * n + start);
+        prefetch_block(job, offset + n + start);
         for (int64_t i = start; i < stop; i++) {
             real first = bf16_to_f32(firsts[i]);
             weights[i] = updated_in_row(rule, step, weights[i], clip * g[i], &first);
-            firsts[i] = rounded_at_random((float)first, noise, (uint32_t)i);
+            firsts[i] = rounded_at_random((float)first, noise, (uint32_t)(at.column + i));
         }
     }
 }
@@ -105,10 +105,9 @@ static void run_whole_row(const update_job *job, int64_t row, real *g, real clip
         job->row_squares[row] = dot_reals(g, g, width);
         return;
     }
-    if (job->by_row)
-        update_by_row(job, row, g, clip);
-    else
-        update_span(job, row * width, g, width, clip);
+    for (int64_t n = width / job->segments, column = 0; job->by_row && column < width; column += n)
+        update_by_row(job, (chunk){row, column, n}, g + column, clip);
+    if (!job->by_row) update_span(job, row * width, g, width, clip);
     if (job->unit_rows) {
         real factor = unit_factor(dot_reals(weights, weights, width));
         for (int64_t i = 0; i < width; i++) weights[i] *= factor;

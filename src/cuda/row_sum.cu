@@ -3,6 +3,8 @@
 
 namespace {
 
+constexpr int MOST_WARPS = 16;
+
 /* A row with many entries takes long, and must not be the last to start. Such a row is listed at
    the first run that starts among its entries. Returns that run, or -1. */
 DEVICE_INLINE int64_t run_that_lists(const planned_term &t, int64_t row) {
@@ -33,7 +35,7 @@ struct row_order {
 
 /* A block looks up one run's entries, and sums the run if it has a single id. */
 template <typename real, bool aligned>
-__global__ void __launch_bounds__(4 * WARP, 4)
+__global__ void __launch_bounds__(MOST_WARPS *WARP, 1)
     plan_runs(PARAMETER term_plan plan, stretches<real, aligned> cut) {
     follow_previous_kernel();
     const planned_term &t = plan.term;
@@ -139,9 +141,7 @@ void saet_cuda_plan_term(saet_ctx *c, device *d, const term_plan *plan) {
     on_device current(d, c);
     saet_cuda_join(d); /* the sort may have been started ahead */
     int64_t runs = plan->term.runs;
-    with_real_and_alignment(plan->real,
-                            plan->width % QUAD == 0 &&
-                                starts_aligned(plan->term.source, plan->term.source_dtype),
+    with_real_and_alignment(plan->real, plan->width % QUAD == 0 && source_is_aligned(plan->term),
                             [&](auto zero, auto aligned) {
                                 using real = decltype(zero);
                                 stretches<real, aligned()> cut(plan->width);
@@ -150,7 +150,8 @@ void saet_cuda_plan_term(saet_ctx *c, device *d, const term_plan *plan) {
                                            (unsigned)divide_up(runs, BLOCK / WARP), BLOCK, *plan);
                                 else
                                     launch(d, plan_runs<real, aligned()>, (unsigned)runs,
-                                           (unsigned)min_i64(cut.count, 4) * WARP, *plan, cut);
+                                           (unsigned)min_i64(cut.count, MOST_WARPS) * WARP, *plan,
+                                           cut);
                             });
 }
 

@@ -150,10 +150,13 @@ DEVICE_INLINE stretch<real, aligned> build_stretch(const row_sum &sum, int64_t r
     return total;
 }
 
+inline bool source_is_aligned(const planned_term &t) {
+    return t.source_stride % QUAD == 0 && starts_aligned(t.source, t.source_dtype);
+}
+
 inline bool terms_are_aligned(const row_sum &sum) {
     bool aligned = sum.width % QUAD == 0;
-    for (int i = 0; i < sum.count; i++)
-        aligned &= starts_aligned(sum.terms[i].source, sum.terms[i].source_dtype);
+    for (int i = 0; i < sum.count; i++) aligned &= source_is_aligned(sum.terms[i]);
     return aligned;
 }
 

@@ -39,18 +39,25 @@ DEVICE_INLINE void stream_out(T *line, columns<aligned, int> at, pack<T> v) {
     }
 }
 
-/* A warp's stretch of a row's weights, with their gradient. */
+/* A warp's stretch of a row's weights, with their gradient. `cut` cuts a segment. */
 template <typename real, bool aligned>
 struct weight_stretch {
     const update_job &job;
-    int64_t row;
+    int64_t row, segment, segment_width;
     span<aligned> at;
     stretch<real, aligned> weights, g;
     stretch<bf16, aligned> short_firsts; /* row Adam's moments */
     real second_of_row;
 
-    DEVICE_INLINE weight_stretch(const update_job &of, int64_t own_row, span<aligned> own)
-        : job(of), row(own_row), at(own) {}
+    DEVICE_INLINE weight_stretch(const update_job &of, const stretches<real, aligned> &cut,
+                                 int64_t own_row, int64_t own_segment, int64_t index)
+        : job(of), row(own_row), segment(own_segment), segment_width(cut.width), at(cut, index) {
+        at.start += segment * cut.width;
+    }
+
+    DEVICE_INLINE real &stored_second() const {
+        return static_cast<real *>(job.second)[row * job.segments + segment];
+    }
 
     template <typename T = real>
     DEVICE_INLINE T *in(void *array) const {
@@ -95,14 +102,14 @@ struct weight_stretch {
 
     DEVICE_INLINE void load_row_moments() {
         FOR_STRETCH(q) short_firsts.quad[q] = stream_in(in<bf16>(job.first), at.quad(q));
-        second_of_row = static_cast<const real *>(job.second)[row];
+        second_of_row = stored_second();
     }
 
-    /* `square` is the whole row's |gradient|^2. */
+    /* `square` is the whole segment's |gradient|^2. */
     DEVICE_INLINE void update_by_row(const update_rule<real> &rule, real square) {
         real clip = job.total_square ? (real)clip_factor(&job) : 1;
         real step =
-            step_of_row(rule.of, clip * clip * square / (real)job.gradient.width, &second_of_row);
+            step_of_row(rule.of, clip * clip * square / (real)segment_width, &second_of_row);
         FOR_STRETCH(q) {
             pack<uint16_t> rounded;
             FOR_QUAD (i) {
@@ -134,15 +141,18 @@ struct weight_stretch {
     }
 };
 
-/* A block is one warp, or all the warps of a row if the update needs whole rows. */
-template <typename real, bool aligned, bool by_row>
+/* A block is one warp, or all the warps of a segment if the update needs whole rows. All rows have
+   one segment updated before the next, so that those columns of the sources stay in the cache. */
+template <typename real, bool aligned, bool by_row, bool full = false>
 __global__ void __launch_bounds__(MOST_WARPS *WARP, 1)
     update_stretches(PARAMETER update_job job, PARAMETER update_rule<real> rule,
                      stretches<real, aligned> cut) {
     follow_previous_kernel();
-    unsigned task = blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
-    weight_stretch<real, aligned> own(job, task / (unsigned)cut.count,
-                                      span<aligned>(cut, task % (unsigned)cut.count));
+    unsigned task = blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP,
+             part = task / (unsigned)cut.count, rows = (unsigned)job.gradient.rows;
+    weight_stretch<real, aligned> own(job, cut, part % rows, part / rows,
+                                      task % (unsigned)cut.count);
+    if constexpr (full) own.at.length = INT_MAX; /* so that no column is tested against the end */
     bool frozen = *job.fault_flag;
     own.g = build_stretch<real>(job.gradient, own.row, own.at);
     if (frozen) return;
@@ -151,7 +161,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP, 1)
     if (job.unit_rows) own.project(block_sum(own.inner(own.g, own.weights)));
     if constexpr (by_row) {
         own.update_by_row(rule, block_sum(own.inner(own.g, own.g)));
-        if (threadIdx.x == 0) static_cast<real *>(job.second)[own.row] = own.second_of_row;
+        if (threadIdx.x == 0) own.stored_second() = own.second_of_row;
     } else {
         own.update(rule);
     }
@@ -171,8 +181,9 @@ __global__ void __launch_bounds__(BLOCK)
     bool measures = job.row_squares, frozen = *job.fault_flag;
     unsigned passes = job.unit_rows << PROJECT | (measures || job.by_row) << MEASURE |
                       !measures << UPDATE | (!measures && job.unit_rows) << RESCALE;
-    for (int64_t row = blockIdx.x; row < job.gradient.rows && (measures || !frozen);
-         row += gridDim.x) {
+    for (int64_t part = blockIdx.x;
+         part < job.gradient.rows * job.segments && (measures || !frozen); part += gridDim.x) {
+        int64_t row = part / job.segments;
         real along_row = 0, last_sum = 0, new_second = 0;
 #pragma unroll 1
         for (int pass = 0; pass < PASSES; pass++) {
@@ -180,7 +191,7 @@ __global__ void __launch_bounds__(BLOCK)
             real sum = 0;
             for (int64_t index = threadIdx.x / WARP; index < cut.count;
                  index += blockDim.x / WARP) {
-                weight_stretch<real, aligned> own(job, row, span<aligned>(cut, index));
+                weight_stretch<real, aligned> own(job, cut, row, part % job.segments, index);
                 own.weights = own.g = {};
                 if (pass != RESCALE) own.g = build_stretch<real>(job.gradient, row, own.at);
                 if (job.unit_rows || pass == UPDATE) own.load_weights();
@@ -204,7 +215,7 @@ __global__ void __launch_bounds__(BLOCK)
         if (measures)
             job.row_squares[row] = last_sum;
         else if (job.by_row)
-            static_cast<real *>(job.second)[row] = new_second;
+            static_cast<real *>(job.second)[part] = new_second;
     }
 }
 
@@ -237,21 +248,27 @@ bool is_short_and_plain(const update_job &job) {
 }
 
 template <typename real, bool aligned>
+auto *kernel_for(const update_job &job, const stretches<real, aligned> &cut) {
+    bool full = aligned && cut.width % (quads_in_stretch<real, aligned> * QUAD_STEP) == 0;
+    if (!job.by_row) return update_stretches<real, aligned, false>;
+    return full ? update_stretches<real, aligned, true, aligned>
+                : update_stretches<real, aligned, true>;
+}
+
+template <typename real, bool aligned>
 void launch_update(const device *d, const update_job &job) {
     update_rule<real> rule;
     for (int i = 0; i < RULE_NUMBERS; i++) rule.of[i] = (real)job.rule[i];
-    stretches<real, aligned> cut(job.gradient.width);
+    stretches<real, aligned> cut(job.gradient.width / job.segments);
     int64_t rows = job.gradient.rows, warps = needs_whole_rows(&job) ? cut.count : 1;
     if (is_short_and_plain(job))
         launch(d, update_elements<real>, blocks_for(rows * job.gradient.width), BLOCK, job, rule);
     else if (job.row_squares || warps > MOST_WARPS)
-        launch(d, pass_over_rows<real, aligned>, blocks_for(rows, 1),
+        launch(d, pass_over_rows<real, aligned>, blocks_for(rows * job.segments, 1),
                (unsigned)min_i64(cut.count * WARP, BLOCK), job, rule, cut);
     else
-        launch(d,
-               job.by_row ? update_stretches<real, aligned, true>
-                          : update_stretches<real, aligned, false>,
-               (unsigned)(rows * cut.count / warps), (unsigned)warps * WARP, job, rule, cut);
+        launch(d, kernel_for(job, cut), (unsigned)(job.segments * rows * cut.count / warps),
+               (unsigned)warps * WARP, job, rule, cut);
 }
 
 } // namespace
@@ -260,6 +277,7 @@ void saet_update_cuda(saet_ctx *c, device *d, const update_job *job) {
     on_device current(d, c);
     with_real_and_alignment(
         job->gradient.real,
-        terms_are_aligned(job->gradient) && starts_aligned(job->weights, job->gradient.real),
+        terms_are_aligned(job->gradient) && job->gradient.width / job->segments % QUAD == 0 &&
+            starts_aligned(job->weights, job->gradient.real),
         [&](auto real, auto aligned) { launch_update<decltype(real), aligned()>(d, *job); });
 }

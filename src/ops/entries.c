@@ -1,11 +1,11 @@
 #include "ops/entries.h"
 
-entries saet_entries_of(const saet_call *call, int64_t rows, int64_t columns) {
-    saet_array ids = saet_input(call, CODES_IDS);
+entries saet_entries_from(const saet_call *call, int first, int64_t rows, int64_t columns) {
+    saet_array ids = saet_input(call, first + CODES_IDS);
     entries e = {.ids = ids.data,
                  .id_dtype = ids.dtype,
-                 .offsets = saet_input(call, CODES_OFFSETS).data,
-                 .row_of = saet_input(call, CODES_ROWS).data,
+                 .offsets = saet_input(call, first + CODES_OFFSETS).data,
+                 .row_of = saet_input(call, first + CODES_ROWS).data,
                  .rows = rows,
                  .columns = columns,
                  .count = ids.count,

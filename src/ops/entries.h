@@ -50,8 +50,11 @@ SHARED_INLINE int64_t flat_entry(const entries *e, int64_t i) {
     return column < 0 ? -1 : entry_row(e, i) * e->columns + column;
 }
 
-/* The entries that inputs CODES_IDS to CODES_ROWS describe, for a matrix [rows, columns]. */
-entries saet_entries_of(const saet_call *call, int64_t rows, int64_t columns);
+/* The entries of a matrix [rows, columns], whose parts are the inputs from `first` on. */
+entries saet_entries_from(const saet_call *call, int first, int64_t rows, int64_t columns);
+static inline entries saet_entries_of(const saet_call *call, int64_t rows, int64_t columns) {
+    return saet_entries_from(call, 0, rows, columns);
+}
 
 /* From a handle to the parts, which are all zeros after an error, and back. */
 codes_parts saet_open_codes(saet_ctx *c, saet_codes codes);

@@ -30,6 +30,7 @@ extern const saet_op saet_batch_topk_op, saet_linear_batch_topk_op;
 extern const saet_op saet_linear_threshold_op, saet_codes_compress_op;
 extern const saet_op saet_codes_from_csr_op, saet_codes_counts_op;
 extern const saet_op saet_sparse_linear_op, saet_sparse_linear_mse_op;
+extern const saet_op saet_cross_layer_mse_op;
 extern const saet_op saet_residual_em_score_op;
 extern const saet_op saet_compare_rows_op;
 extern const saet_op saet_all_sum_op, saet_share_op, saet_all_gather_op;
@@ -90,6 +91,8 @@ static const saet_op *const built_in[] = {
     &saet_codes_from_csr_op, &saet_codes_counts_op,
     /* sparse_linear.c */
     &saet_sparse_linear_op, &saet_sparse_linear_mse_op,
+    /* cross_layer.c */
+    &saet_cross_layer_mse_op,
     /* residual_em.c */
     &saet_residual_em_score_op,
     /* compare_rows.c */

@@ -8,9 +8,10 @@
 typedef struct {
     tensor *param, *moments[2];
     saet_optim_settings settings;
-    bool by_row;    /* its moments are those of SAET_ROW_ADAM */
-    int64_t steps;  /* that it took: none before it was added, or while frozen */
-    update_job job; /* during a step */
+    bool by_row;      /* its moments are those of SAET_ROW_ADAM */
+    int64_t segments; /* how many second moments a row then has; otherwise 1 */
+    int64_t steps;    /* that it took: none before it was added, or while frozen */
+    update_job job;   /* during a step */
 } member;
 
 struct saet_optim {

@@ -121,9 +121,11 @@ static void check_param(saet_ctx *c, const saet_optim *o, const tensor *t, bool 
         saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: %s was added already", name.text);
 }
 
-static tensor *new_row_moment(saet_ctx *c, const saet_array *param, int which) {
+static tensor *new_row_moment(saet_ctx *c, const saet_array *param, int64_t segments, int which) {
     if (which == 0) return saet_tensor_new(c, param->shape, SAET_BF16, param->device);
-    return saet_tensor_new(c, SAET_SHAPE(param->shape.dims[0]), param->dtype, param->device);
+    int64_t rows = param->shape.dims[0];
+    return saet_tensor_new(c, segments > 1 ? SAET_SHAPE(rows, segments) : SAET_SHAPE(rows),
+                           param->dtype, param->device);
 }
 
 void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
@@ -142,8 +144,11 @@ void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
     saet_scope scope = saet_scope_begin(c);
     int moments = o->kind != SAET_SGD ? 2 : added.settings.momentum > 0;
     added.by_row = o->kind == SAET_ROW_ADAM && trailing_count(&t->array) > 1;
+    bool has_segments = added.by_row && !added.settings.unit_rows && last_dim(&t->array) > 1;
+    added.segments = has_segments ? trailing_count(&t->array) / last_dim(&t->array) : 1;
     for (int i = 0; i < moments; i++) {
-        added.moments[i] = added.by_row ? new_row_moment(c, &t->array, i) : saet_tensor_like(c, t);
+        added.moments[i] =
+            added.by_row ? new_row_moment(c, &t->array, added.segments, i) : saet_tensor_like(c, t);
         saet_tensor_fill(c, added.moments[i], 0);
     }
     add_place(c, o, t);

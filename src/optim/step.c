@@ -51,6 +51,7 @@ static void plan_update(saet_ctx *c, const saet_optim *o, member *m, double lr) 
     *job = (update_job){.weights = t->array.data,
                         .unit_rows = m->settings.unit_rows,
                         .by_row = m->by_row,
+                        .segments = m->segments,
                         .noise = (uint32_t)saet_rng_bits(&noise),
                         .max_norm = o->max_norm,
                         .fault_flag = c->devices[t->array.device]->fault_flag};
@@ -85,11 +86,14 @@ static void check_terms_are_finite(saet_ctx *c, const saet_optim *o, device *d) 
     enum { AT_ONCE = 16 };
     saet_array arrays[AT_ONCE];
     int count = 0;
+    const tensor *shared = NULL; /* a source that terms of several widths read is checked once */
     fault_site site = saet_fault_site(c, d->tag, "a gradient");
     for (const member *m = o->members; m < o->members + o->count; m++) {
         for (int i = 0; takes_part(m) && i < term_count(m->param); i++) {
             const term *t = &m->param->gradient->terms[i];
-            if (t->source->storage != m->param->storage) arrays[count++] = t->source->array;
+            if (t->source->storage != m->param->storage && t->source != shared)
+                arrays[count++] = t->source->array;
+            if (t->skipped > 0) shared = t->source;
             if (t->coefs) arrays[count++] = t->coefs->array;
             if (count + 2 <= AT_ONCE) continue;
             d->interface->check_finite(c, d, arrays, count, false, site);
@@ -121,9 +125,10 @@ static const double *squared_norm(saet_ctx *c, const saet_optim *o, device *d) {
     double *next = squares ? squares->array.data : NULL;
     for (member *m = o->members; next && m < o->members + o->count; m++) {
         if (!takes_part(m) || (shards_only && !m->settings.sharded)) continue;
-        m->job.row_squares = next;
-        run(c, d, &m->job);
-        m->job.row_squares = NULL;
+        update_job measure = m->job;
+        measure.row_squares = next;
+        measure.segments = 1;
+        run(c, d, &measure);
         next += m->job.gradient.rows;
     }
     saet_tensor total = saet_sum(c, handle_of(squares), 0);
@@ -142,7 +147,7 @@ static void step(saet_ctx *c, saet_optim *o, device *d, double lr) {
     for (member *m = o->members; m < end && !failed(c); m++) {
         if (!takes_part(m)) continue;
         m->job.total_square = total_square;
-        m->job.copies = saet_write_keeping_copies(c, m->param);
+        m->job.copies = saet_write_keeping_copies(c, m->param, m->segments == 1);
         run(c, d, &m->job);
     }
 }

@@ -32,7 +32,8 @@ typedef struct {
     weight_copies copies;           /* to keep current */
     double rule[RULE_NUMBERS];
     bool unit_rows;
-    bool by_row;                /* `first` is bf16, and `second` has one number for each row */
+    bool by_row;                /* `first` is bf16, and `second` is [rows, segments] */
+    int64_t segments;           /* equal parts of a row, each updated as if it were a row */
     uint32_t noise;             /* this step's, for rounding that `first` */
     double *row_squares;        /* if set, nothing is updated: gets each row's |gradient|^2 */
     const double *total_square; /* |gradient|^2 of all parameters, for clipping; or NULL */
@@ -40,7 +41,7 @@ typedef struct {
     const int *fault_flag;
 } update_job;
 
-/* True if the update of a weight depends on the rest of its row. */
+/* True if the update of a weight depends on the rest of its row, or segment. */
 static inline bool needs_whole_rows(const update_job *job) {
     return job->unit_rows || job->by_row || job->row_squares || job->copies.bytes.values;
 }

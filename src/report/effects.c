@@ -3,9 +3,11 @@
 
 #include "io/common.h"
 #include "report/decoder.h"
-#include "report/files.h"
 #include "saetape/ops.h"
 #include "saetape/tape.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
 
 enum { TOKENS_EACH = 6, LATENTS_AT_ONCE = 256 };
 
@@ -61,30 +63,54 @@ static saet_tensor logits_of(saet_ctx *c, const saet_splice *at, const saet_sae 
     return logits;
 }
 
-static void append_extremes(saet_ctx *c, json_t *array, saet_tensor logits, saet_order order) {
-    saet_array ids =
-        saet_read(c, saet_to(c, saet_topk(c, logits, TOKENS_EACH, order).ids, SAET_CPU));
-    for (int64_t i = 0; ids.data && i < ids.count; i++)
-        saet_json_append(c, array, json_integer(((const int64_t *)ids.data)[i]));
+static void find_extremes(saet_ctx *c, saet_tensor logits, saet_order order, int64_t *ids) {
+    saet_to_host(c, saet_topk(c, logits, TOKENS_EACH, order).ids, ids, SAET_I64,
+                 saet_dim(c, logits, 0) * TOKENS_EACH);
 }
 
-void saet_add_effects(saet_ctx *c, const saet_splice *at, const saet_sae *sae,
-                      const peak_table *peaks, json_t *passages) {
+token_effects saet_find_effects(saet_ctx *c, const saet_splice *at, const saet_sae *sae,
+                                const peak_table *peaks) {
     int layers = saet_sae_layers(c, sae);
-    if (layers == 0 || !is_written_to_the_stream(at[layers - 1].target.point)) return;
-    json_t *effects = json_object(), *promoted = json_array(), *suppressed = json_array();
+    token_effects found = {.count = 0};
+    if (layers == 0 || !is_written_to_the_stream(at[layers - 1].target.point)) return found;
+    found.promoted = saet_io_zeroed(c, peaks->latents * TOKENS_EACH, sizeof *found.promoted);
+    found.suppressed = saet_io_zeroed(c, peaks->latents * TOKENS_EACH, sizeof *found.suppressed);
     for (int64_t next = 0; saet_ok(c);) {
         latent_batch batch = next_batch(peaks, &next, saet_sae_latents(c, sae));
         if (batch.count == 0) break;
         saet_scope scope = saet_scope_begin(c);
         saet_tensor logits = logits_of(c, at, sae, &batch);
-        append_extremes(c, promoted, logits, SAET_LARGEST);
-        append_extremes(c, suppressed, logits, SAET_SMALLEST);
+        find_extremes(c, logits, SAET_LARGEST, found.promoted + found.count);
+        find_extremes(c, logits, SAET_SMALLEST, found.suppressed + found.count);
+        found.count += batch.count * TOKENS_EACH;
         saet_scope_end(c, scope);
     }
-    saet_json_set(c, effects, "each", json_integer(TOKENS_EACH));
-    saet_json_set(c, effects, "promoted", promoted);
-    saet_json_set(c, effects, "suppressed", suppressed);
-    if (saet_ok(c)) saet_json_set(c, passages, "effects", json_incref(effects));
-    json_decref(effects);
+    if (!saet_ok(c)) saet_free_effects(&found);
+    return found;
+}
+
+void saet_free_effects(token_effects *effects) {
+    free(effects->promoted);
+    free(effects->suppressed);
+    *effects = (token_effects){.count = 0};
+}
+
+static void print_ids(FILE *out, const char *key, const int64_t *ids, int64_t count) {
+    (void)fprintf(out, ",\"%s\":[", key);
+    for (int64_t i = 0; i < count; i++)
+        (void)fprintf(out, i > 0 ? ",%" PRId64 : "%" PRId64, ids[i]);
+    (void)fputc(']', out);
+}
+
+static void print_effects(saet_ctx *c, FILE *out, const void *object) {
+    (void)c;
+    const token_effects *effects = object;
+    (void)fprintf(out, "{\"each\":%d", TOKENS_EACH);
+    print_ids(out, "promoted", effects->promoted, effects->count);
+    print_ids(out, "suppressed", effects->suppressed, effects->count);
+    (void)fputc('}', out);
+}
+
+char *saet_effects_as_json(saet_ctx *c, const token_effects *effects) {
+    return effects->promoted ? saet_io_printed(c, print_effects, effects, "the report") : NULL;
 }

@@ -55,10 +55,7 @@ char *saet_compact_json(saet_ctx *c, const json_t *value) {
     return text;
 }
 
-char *saet_compact_json_with(saet_ctx *c, const json_t *object, const char *key, const char *text) {
-    char *rest = saet_compact_json(c, object);
-    char *all =
-        rest ? saet_io_format(c, "{\"%s\":%s,%s", key, text ? text : "null", rest + 1) : NULL;
-    free(rest);
-    return all;
+char *saet_json_text_with(saet_ctx *c, const char *object, const char *key, const char *value) {
+    if (!saet_ok(c)) return NULL;
+    return saet_io_format(c, "{\"%s\":%s,%s", key, value ? value : "null", object + 1);
 }

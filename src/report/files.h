@@ -27,8 +27,8 @@ json_t *saet_read_object_if_there(saet_ctx *c, const char *folder, const char *n
 double saet_number_in(const json_t *object, const char *key);
 /* JSON with no spaces and five digits to a number, which free() releases. NULL on error. */
 char *saet_compact_json(saet_ctx *c, const json_t *value);
-/* The same for an object that is not empty, with one more member, whose value is JSON text or NULL.
- */
-char *saet_compact_json_with(saet_ctx *c, const json_t *object, const char *key, const char *text);
+/* The text of an object that is not empty, with one more member, whose value is JSON text or NULL.
+   free() releases it. */
+char *saet_json_text_with(saet_ctx *c, const char *object, const char *key, const char *value);
 
 #endif

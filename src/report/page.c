@@ -25,7 +25,9 @@ static char *escaped_for_script(saet_ctx *c, const char *json) {
 }
 
 void saet_write_page(saet_ctx *c, const char *folder, const json_t *data, const char *passages) {
-    char *json = saet_compact_json_with(c, data, "passages", passages);
+    char *rest = saet_compact_json(c, data);
+    char *json = saet_json_text_with(c, rest, "passages", passages);
+    free(rest);
     char *escaped = json ? escaped_for_script(c, json) : NULL;
     free(json);
     if (!escaped) return;

@@ -1,6 +1,7 @@
 /* Keeping each latent's strongest passages. A peak is the strongest activation in a passage. */
 #include "report/peaks.h"
 
+#include "io/c_locale.h"
 #include "io/common.h"
 
 #include <inttypes.h>
@@ -93,8 +94,8 @@ static void *copy_to_host(saet_ctx *c, saet_tensor t, saet_dtype dtype) {
 /* The table's latent for an entry, or -1 if the entry is of no use. */
 static int64_t latent_of(const peak_table *table, const host_codes *codes, int64_t entry) {
     bool active = codes->values[entry] > 0 && isfinite(codes->values[entry]);
-    if (!active || codes->ids[entry] % table->stride != 0) return -1;
-    return codes->ids[entry] / table->stride;
+    int32_t id = codes->ids[entry], stride = (int32_t)table->stride;
+    return active && id % stride == 0 ? id / stride : -1;
 }
 
 /* A counting sort. `ends`, which is zeroed, gets where each latent's activations end. */
@@ -125,6 +126,7 @@ void saet_add_peaks(saet_ctx *c, peak_table *table, saet_codes codes, text_chunk
     int64_t *ends = saet_io_zeroed(c, table->latents + 1, sizeof *ends);
     if (saet_wait(c) == SAET_OK && host.offsets && host.ids && host.values && sorted && ends) {
         sort_by_latent(table, &host, chunk.first_row, sorted, ends);
+#pragma omp parallel for num_threads(saet_threads(c))
         for (int64_t latent = 0; latent < table->latents; latent++)
             add_latent(table, latent, sorted + (latent > 0 ? ends[latent - 1] : 0),
                        sorted + ends[latent], chunk);
@@ -167,7 +169,7 @@ static void print_peak(FILE *out, const peak *p, double scale) {
 
 static void print_latent(FILE *out, const peak_table *table, int64_t latent, double scale) {
     const peak *peaks = table->peaks + latent * table->peaks_each;
-    (void)fprintf(out, "[%" PRId64 ",%" PRId64 ",[", latent * table->stride, table->fired[latent]);
+    (void)fprintf(out, ",[%" PRId64 ",%" PRId64 ",[", latent * table->stride, table->fired[latent]);
     for (int i = 0; i < table->peaks_each && peaks[i].value > 0; i++) {
         if (i > 0) (void)fputc(',', out);
         print_peak(out, &peaks[i], scale);
@@ -179,26 +181,53 @@ static void print_latent(FILE *out, const peak_table *table, int64_t latent, dou
 
 typedef struct {
     const peak_table *table;
-    const saet_sae *sae;
+    int64_t dictionary_size;
+    double scales[SAET_MAX_LAYERS]; /* a dictionary's codes are in the units of its stream */
 } model_peaks;
 
+/* Some of the table's latents, each after a comma, as a string that free() releases; or NULL. */
+static char *some_latents(const model_peaks *of, int64_t first, int64_t stop) {
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    if (!out) return NULL;
+    locale_t before = use_c_locale();
+    for (int64_t latent = first; latent < stop; latent++)
+        if (of->table->fired[latent] > 0)
+            print_latent(out, of->table, latent,
+                         of->scales[latent * of->table->stride / of->dictionary_size]);
+    restore_locale(before);
+    bool is_whole = !ferror(out);
+    if (fclose(out) == 0 && is_whole) return text;
+    free(text);
+    return NULL;
+}
+
 static void print_latents(saet_ctx *c, FILE *out, const void *peaks) {
-    const peak_table *table = ((const model_peaks *)peaks)->table;
-    const saet_sae *sae = ((const model_peaks *)peaks)->sae;
-    const char *separator = "";
+    enum { PARTS = 64 };
+    char *parts[PARTS];
+    int64_t latents = ((const model_peaks *)peaks)->table->latents;
+#pragma omp parallel for schedule(dynamic) num_threads(saet_threads(c))
+    for (int i = 0; i < PARTS; i++)
+        parts[i] = some_latents(peaks, latents * i / PARTS, latents * (i + 1) / PARTS);
     (void)fputc('[', out);
-    for (int64_t latent = 0; latent < table->latents && saet_ok(c); latent++) {
-        if (table->fired[latent] == 0) continue;
-        /* A dictionary's codes are in the units of the stream of its number. */
-        int dictionary = (int)(latent * table->stride / saet_sae_latents(c, sae));
-        (void)fputs(separator, out);
-        print_latent(out, table, latent, saet_sae_scale(c, sae, dictionary));
-        separator = ",";
+    bool is_first = true;
+    for (int i = 0; i < PARTS; i++) {
+        if (!parts[i]) {
+            saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the report");
+        } else if (*parts[i]) {
+            (void)fputs(parts[i] + is_first, out);
+            is_first = false;
+        }
+        free(parts[i]);
     }
     (void)fputc(']', out);
 }
 
 /* These are a million numbers. Making a Jansson value of each would take several times as long. */
 char *saet_peaks_as_json(saet_ctx *c, const peak_table *table, const saet_sae *sae) {
-    return saet_io_printed(c, print_latents, &(model_peaks){table, sae}, "the report");
+    model_peaks all = {.table = table, .dictionary_size = saet_sae_latents(c, sae)};
+    for (int i = 0; i < saet_sae_dictionaries(c, sae); i++)
+        all.scales[i] = saet_sae_scale(c, sae, i);
+    return saet_io_printed(c, print_latents, &all, "the report");
 }

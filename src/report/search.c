@@ -137,14 +137,15 @@ void saet_search(saet_ctx *c, search *s) {
     saet_interrupt_when(c, callers_interrupt);
 }
 
-static void add_effects(saet_ctx *c, const search *s, const searched_model *model,
-                        json_t *passages) {
+static token_effects effects_of(saet_ctx *c, const search *s, const searched_model *model) {
+    if (s->layers.count == 0 || !saet_ok(c)) return (token_effects){.count = 0};
     const volatile sig_atomic_t *callers_interrupt = saet_interrupt_when(c, s->job->options.stop);
     saet_no_grad_begin(c);
-    saet_add_effects(c, model->at, model->sae, &model->peaks, passages);
+    token_effects effects = saet_find_effects(c, model->at, model->sae, &model->peaks);
     saet_no_grad_end(c);
     saet_interrupt_when(c, callers_interrupt);
     does_without(c, s, "the report does not show which tokens the latents promote");
+    return effects;
 }
 
 static json_t *vocabulary_of(saet_ctx *c, const search *s) {
@@ -153,6 +154,15 @@ static json_t *vocabulary_of(saet_ctx *c, const search *s) {
     json_t *all = saet_parse_vocabulary(
         c, own ? own : saet_file_metadata(c, s->text.file, "vocabulary"), s->job);
     free(own);
+    return all;
+}
+
+/* Takes over both texts. With no `value`, it returns the object as it is. */
+static char *with_member(saet_ctx *c, char *object, const char *key, char *value) {
+    if (!value && saet_ok(c)) return object;
+    char *all = saet_json_text_with(c, object, key, value);
+    free(object);
+    free(value);
     return all;
 }
 
@@ -169,13 +179,14 @@ char *saet_found_passages(saet_ctx *c, search *s, searched_model *model) {
     if (!s->text.file) shown = saet_keep_shown_rows(c, &model->peaks, &s->text);
     saet_add_sample_text(c, s->text.file ? &s->text : &shown, passages);
     saet_free_sample(c, &shown);
-    if (s->layers.count > 0 && saet_ok(c)) add_effects(c, s, model, passages);
+    token_effects effects = effects_of(c, s, model);
     if (!s->vocabulary) s->vocabulary = vocabulary_of(c, s);
-    saet_add_spellings(c, s->vocabulary, passages);
+    saet_add_spellings(c, s->vocabulary, &effects, passages);
 
-    char *latents = saet_peaks_as_json(c, &model->peaks, model->sae);
-    char *text = saet_compact_json_with(c, passages, "latents", latents);
-    free(latents);
+    char *text = saet_compact_json(c, passages);
+    text = with_member(c, text, "effects", saet_effects_as_json(c, &effects));
+    text = with_member(c, text, "latents", saet_peaks_as_json(c, &model->peaks, model->sae));
+    saet_free_effects(&effects);
     json_decref(passages);
     return text;
 }

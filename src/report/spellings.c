@@ -18,21 +18,22 @@ json_t *saet_parse_vocabulary(saet_ctx *c, const char *text, const report_job *j
     return NULL;
 }
 
-static void mark(const json_t *ids, bool *is_shown, size_t count) {
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        size_t id = (size_t)json_integer_value(json_array_get(ids, i));
-        if (id < count) is_shown[id] = true;
-    }
+static void mark(int64_t id, bool *is_shown, size_t count) {
+    if ((size_t)id < count) is_shown[id] = true;
 }
 
-void saet_add_spellings(saet_ctx *c, const json_t *vocabulary, json_t *passages) {
+void saet_add_spellings(saet_ctx *c, const json_t *vocabulary, const token_effects *effects,
+                        json_t *passages) {
     size_t count = json_array_size(vocabulary);
     bool *is_shown = saet_io_zeroed(c, (int64_t)count, sizeof *is_shown);
     if (!is_shown) return;
-    const json_t *effects = json_object_get(passages, "effects");
-    mark(json_object_get(passages, "tokens"), is_shown, count);
-    mark(json_object_get(effects, "promoted"), is_shown, count);
-    mark(json_object_get(effects, "suppressed"), is_shown, count);
+    const json_t *tokens = json_object_get(passages, "tokens");
+    for (size_t i = 0; i < json_array_size(tokens); i++)
+        mark(json_integer_value(json_array_get(tokens, i)), is_shown, count);
+    for (int64_t i = 0; i < effects->count; i++) {
+        mark(effects->promoted[i], is_shown, count);
+        mark(effects->suppressed[i], is_shown, count);
+    }
     json_t *shown = json_object();
     for (size_t id = 0; id < count; id++) {
         json_t *entry = json_array_get(vocabulary, id);

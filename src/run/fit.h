@@ -7,6 +7,7 @@
 /* What a run's models take at the least, in bytes. It begins as zeros. */
 typedef struct {
     double weights;  /* with the optimiser's state: they shrink with --latents, and over ranks */
+    double codes;    /* of the largest step, as models take turns; they shrink likewise */
     double batches;  /* which do neither */
     int64_t latents; /* the most that any model has */
 } run_size;

@@ -50,21 +50,28 @@ static const dead_latents *dead_of(const saet_trainer *trainer, const saet_aux_k
     return &trainer->firing[aux->dictionary].dead_before;
 }
 
+/* Of a matrix as wide as the decoder, the columns that explain the residual. */
+static saet_tensor explaining(saet_ctx *c, const saet_aux_k_options *aux, saet_tensor matrix) {
+    int64_t d = saet_dim(c, aux->residual, -1);
+    return d < saet_dim(c, matrix, -1) ? saet_slice(c, matrix, -1, 0, d) : matrix;
+}
+
 static saet_tensor decode_sparsely(saet_ctx *c, const saet_trainer *trainer,
                                    const saet_aux_k_options *aux, int64_t k) {
     saet_tensor bias = saet_where(c, dead_of(trainer, aux)->mask, aux->bias,
                                   saet_constant(c, aux->bias, -INFINITY));
     saet_codes a = saet_all_linear_topk(c, aux->x, aux->encoder, k,
                                         SAET_ENCODER(.bias = bias, .pre_bias = aux->pre_bias));
-    return saet_all_sparse_linear(c, a, aux->decoder, SAET_NONE);
+    return explaining(c, aux, saet_all_sparse_linear(c, a, aux->decoder, SAET_NONE));
 }
 
 /* a W_dec. A rank that has no dead latents still joins the exchanges, with padding alone. */
 static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_aux_k_options *aux,
                                int64_t all_dead) {
     int64_t dead = (int64_t)fmax(0, saet_item(c, dead_of(trainer, aux)->count)); /* NaN on error */
-    int64_t d = saet_dim(c, aux->residual, -1), k = aux->k > 0 ? aux->k : max_i64(d / 2, 1);
-    if (saet_all_max(c, !fits_dense(trainer, saet_dim(c, aux->x, 0), d, dead)))
+    int64_t d = saet_dim(c, aux->residual, -1), k = max_i64(d / 2, 1);
+    if (saet_all_max(
+            c, !fits_dense(trainer, saet_dim(c, aux->x, 0), saet_dim(c, aux->decoder, -1), dead)))
         return decode_sparsely(c, trainer, aux, k < all_dead ? k : all_dead);
 
     int64_t gathered = dead > 0 ? (dead + ROW_MULTIPLE - 1) / ROW_MULTIPLE * ROW_MULTIPLE : 1;
@@ -76,7 +83,8 @@ static saet_tensor decode_dead(saet_ctx *c, saet_trainer *trainer, const saet_au
     saet_codes a =
         saet_all_linear_keep_topk(c, aux->x, saet_gather(c, aux->encoder, ids), k, all_dead,
                                   SAET_ENCODER(.bias = bias, .pre_bias = aux->pre_bias));
-    return saet_all_sum(c, saet_sparse_linear(c, a, saet_gather(c, aux->decoder, ids), SAET_NONE));
+    saet_tensor decoder = explaining(c, aux, saet_gather(c, aux->decoder, ids));
+    return saet_all_sum(c, saet_sparse_linear(c, a, decoder, SAET_NONE));
 }
 
 saet_tensor saet_add_aux_k(saet_ctx *c, saet_trainer *trainer, saet_tensor loss,

@@ -44,15 +44,21 @@ static void follow_recipe(saet_ctx *c, const saet_sae *sae, saet_trainer_options
             (int64_t)fmin((double)options->dead_after, 200 * (double)sae->latents / k);
 }
 
+/* Many dictionaries of a cross-layer transcoder write to one target. At the full rate they
+   overshoot together on rare rows, and the error leaps. */
+static double default_lr(const saet_sae *sae, int64_t steps) {
+    if (!saet_sae_has_fast_start(sae)) return saet_default_lr((double)sae->latents, steps);
+    double lr = saet_whitened_lr(sae->latents, sae->streams[0].width, steps);
+    return sae->dictionaries > 1 ? rounded(lr / 2) : lr;
+}
+
 void saet_trainer_defaults(saet_ctx *c, const saet_sae *sae, int64_t steps, int64_t batch,
                            saet_trainer_options *options) {
     if (!saet_sae_check(c, sae)) return;
     double length = fmax(1, (double)steps);
     saet_trainer_options defaults = {
         .steps = steps,
-        .lr = saet_sae_has_fast_start(sae)
-                  ? saet_whitened_lr(sae->latents, sae->streams[0].width, steps)
-                  : saet_default_lr((double)sae->latents, steps),
+        .lr = default_lr(sae, steps),
         .warmup = (int64_t)clamp(length / 20, 0, 1000),
         .decay = 0.2,
         .dead_after = (int64_t)clamp(length * (double)batch / 10, 1, 1e7),

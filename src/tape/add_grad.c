@@ -64,10 +64,14 @@ void saet_add_grad_rows(saet_call *call, int index, const saet_row_term *given) 
         .rows = part_of_term(call, index, rows.rows, SAET_INTEGERS, "rows"),
         .start = rows.start,
         .stop = rows.stop == 0 ? INT64_MAX : rows.stop,
+        .skipped = rows.skipped,
     };
+    if (t.skipped < 0 || t.skipped > INT64_MAX / 2)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "a term cannot skip %" PRId64 " columns", t.skipped);
     if (failed(c) || !t.ids || !t.source) return;
     int64_t entries = t.ids->array.count, width = trailing_count(&input->array);
     if (entries == 0 || width == 0) return;
+    width += t.skipped;
     const saet_array *source = &t.source->array;
     int64_t source_rows = source->count / width;
     bool rows_fit =

@@ -44,10 +44,12 @@ void saet_sort_ids_ahead(saet_ctx *c, tensor *ids, int64_t limit, const char *wh
         sort_ids(c, ids, limit, where, true, &unused);
 }
 
-/* The log2 of a run's length: 32 entries, or up to 1,024 where that would give over 4,096 runs. */
-static int run_shift_for(int64_t entries) {
+/* The log2 of a run's length: 32 entries, or up to 1,024 where that would give over 4,096 runs, or
+   over 8M sums. */
+static int run_shift_for(int64_t entries, int64_t width) {
+    int64_t most_runs = min_i64(4096, (1 << 23) / width);
     int shift = 5;
-    while (shift < 10 && entries >> shift > 4096) shift++;
+    while (shift < 10 && entries >> shift > most_runs) shift++;
     return shift;
 }
 
@@ -55,7 +57,7 @@ static void plan_entries(saet_ctx *c, const term *t, const row_sum *sum, const c
                          planned_term *planned) {
     device *d = c->devices[t->ids->array.device];
     term_plan plan = {.ids = t->ids->array,
-                      .source_rows = t->source->array.count / sum->width,
+                      .source_rows = t->source->array.count / planned->source_stride,
                       .width = sum->width,
                       .real = sum->real,
                       .site = saet_fault_site(c, d->tag, where)};
@@ -64,7 +66,7 @@ static void plan_entries(saet_ctx *c, const term *t, const row_sum *sum, const c
     planned->starts = plan.sort.starts;
     planned->start = t->start;
     planned->stop = t->stop;
-    planned->run_shift = run_shift_for(plan.sort.count);
+    planned->run_shift = run_shift_for(plan.sort.count, sum->width);
     planned->runs = divide_up(plan.sort.count, (int64_t)1 << planned->run_shift);
     if (d->tag != SAET_CPU)
         planned->busy_rows = saet_temporary_memory(c, d->tag, planned->runs, sizeof(int64_t));
@@ -86,8 +88,10 @@ bool saet_plan_sum(saet_ctx *c, const saet_array *like, const term *terms, int c
     for (int i = 0; i < sum->count && !failed(c); i++) {
         const term *t = &terms[i];
         planned_term *planned = &sum->terms[i];
-        *planned =
-            (planned_term){.source = t->source->array.data, .source_dtype = t->source->array.dtype};
+        const saet_array *source = &t->source->array;
+        *planned = (planned_term){.source = element_at(source->data, source->dtype, t->skipped),
+                                  .source_dtype = source->dtype,
+                                  .source_stride = t->skipped + sum->width};
         if (t->coefs) {
             planned->coefs = t->coefs->array.data;
             planned->coef_dtype = t->coefs->array.dtype;

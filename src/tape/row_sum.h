@@ -24,10 +24,11 @@ enum { MAX_TERMS = 32 };
        without ids:   row j      += coefs[j] * source[j]
 
    NULL coefs mean 1, so a dense term is just a source. NULL rows mean that each source row has the
-   same number k of entries, in order: rows[i] = i / k. */
+   same number k of entries, in order: rows[i] = i / k. With ids, the source may have `skipped` more
+   columns at its left, so that terms of several widths can share it. */
 typedef struct {
     tensor *source, *coefs, *ids, *rows;
-    int64_t start, stop;
+    int64_t start, stop, skipped;
 } term;
 
 /* The rest is how kernels see terms. It is not needed to understand the tape. */
@@ -55,6 +56,7 @@ typedef struct __attribute__((aligned(16))) {
 typedef struct {
     const void *source, *coefs;
     saet_dtype source_dtype, coef_dtype;
+    int64_t source_stride; /* from one of its rows to the next */
     const int64_t *starts; /* NULL for a term without ids */
     sorted_entry *entries;
     void *run_sums; /* [entries / run length, width], in the sum's real dtype */
@@ -127,7 +129,7 @@ SHARED_INLINE sorted_entry look_up_entry(const term_plan *plan, int64_t position
                                   : i / (plan->sort.count / plan->source_rows);
     sorted_entry entry = {0, {0}};
     if (row < 0) return entry;
-    entry.offset = row * plan->width;
+    entry.offset = row * plan->term.source_stride;
     const planned_term *t = &plan->term;
     if (plan->real == SAET_F64)
         entry.coef.f64 = t->coefs ? load_f64(t->coefs, t->coef_dtype, i) : 1;

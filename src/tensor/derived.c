@@ -63,9 +63,10 @@ byte_rows saet_new_byte_copy(saet_ctx *c, const tensor *t) {
     return saet_byte_copy(c, t);
 }
 
-weight_copies saet_write_keeping_copies(saet_ctx *c, tensor *t) {
+weight_copies saet_write_keeping_copies(saet_ctx *c, tensor *t, bool whole_rows) {
     storage *s = t->storage;
-    weight_copies copies = {.bytes = saet_byte_copy(c, t)};
+    weight_copies copies = {0};
+    if (whole_rows) copies.bytes = saet_byte_copy(c, t);
     if (covers_exactly(c, t, &s->bf16_copy) && s->bf16_copy.result->references == 1)
         copies.bf16 = s->bf16_copy.result->data;
     saet_storage_settle(c, s);

@@ -27,8 +27,8 @@ typedef struct {
 } weight_copies;
 
 /* Notes that the optimiser is about to write all of `t`. Returns the copies that it must then write
-   in the same pass. No gradient term may still read `t`. */
-weight_copies saet_write_keeping_copies(saet_ctx *c, tensor *t);
+   in the same pass. The 8-bit one needs `whole_rows`. No gradient term may still read `t`. */
+weight_copies saet_write_keeping_copies(saet_ctx *c, tensor *t, bool whole_rows);
 
 SAET_END_DECLS
 #endif

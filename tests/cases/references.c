@@ -525,6 +525,20 @@ REFERENCE(sparse_linear_mse) {
     free(pair[1].at);
 }
 
+REFERENCE(cross_layer_mse) {
+    plain own, later;
+    decode_range(in, 0, INT64_MAX, &own);
+    decode_range((plain[]){in[0], in[1], in[5], in[3]}, 0, INT64_MAX, &later);
+    *out = plain_of(SAET_SCALAR);
+    EACH (i, own.count) {
+        double second = own.at[i] + later.at[i] - 2 * in[3].at[i % width_of(&own)];
+        out->at[0] += (pow(in[4].at[i] - own.at[i], 2) + 0.25 * pow(in[4].at[i] - second, 2)) /
+                      (double)own.count;
+    }
+    free(own.at);
+    free(later.at);
+}
+
 REFERENCE(compare_rows) {
     int64_t rows = in[0].shape.dims[0], width = in[0].shape.dims[1];
     out[0] = plain_of(SAET_SHAPE(SAET_ROW_FIGURES, rows));

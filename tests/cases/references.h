@@ -50,6 +50,7 @@ REFERENCE(compare_rows);
 REFERENCE(sparse_linear);
 REFERENCE(sparse_linear_mse);
 REFERENCE(nested_mse);
+REFERENCE(cross_layer_mse);
 REFERENCE(counts);
 
 /* A new array of zeros. */

@@ -171,6 +171,15 @@ RUN(nested_mse,
                                               3 * saet_dim(c, in[2], 0) / 4},
                                   3)
         .mse)
+/* Two layers with the same codes and target. Input 5 is what the first adds to the second. */
+RUN(cross_layer_mse,
+    saet_cross_layer_mse(c,
+                         (saet_decoder_layer[]){
+                             {codes_in_form(c, in, self),
+                              saet_concat(c, (saet_tensor[]){in[2], in[5]}, 2, 1), in[3], in[4], 1},
+                             {codes_in_form(c, in, self), in[2], SAET_NONE, in[4], 0.25}},
+                         2, false)
+        .mse)
 // NOLINTEND(misc-unused-parameters)
 
 #define CASE(name, spec, runner, meaning, ...)                                                     \
@@ -357,5 +366,10 @@ const op_case op_cases[] = {
          .q = SAET_CODES_VARYING, .flags = IS_PRODUCT | SEVERAL_OPS),
     CASE(sparse_linear_mse, DECODER " x[ac]", nested_mse, nested_mse, .q = SAET_CODES_DENSE,
          .flags = IS_PRODUCT | SEVERAL_OPS),
+    PLAIN_CASE(cross_layer_mse, DECODER " x[ac] x[bc]", .flags = IS_PRODUCT | SEVERAL_OPS),
+    PLAIN_CASE(cross_layer_mse, "x[ac] id[ac] x[db] x[b] x[ab] x[db]", .q = SAET_CODES_VARYING,
+               .flags = IS_PRODUCT | SEVERAL_OPS),
+    PLAIN_CASE(cross_layer_mse, DECODER " x[ac] x[bc]", .q = SAET_CODES_DENSE,
+               .flags = IS_PRODUCT | SEVERAL_OPS),
 };
 const int op_case_count = sizeof op_cases / sizeof op_cases[0];

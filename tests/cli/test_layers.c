@@ -234,3 +234,14 @@ TEST(a_run_that_cannot_fit_says_what_would) {
     shell_ok("test ! -e run");
 }
 END_TEST
+
+/* The weights alone would take under 3 GiB. */
+TEST(dense_codes_count_towards_what_a_run_needs) {
+    save_rows("a.npy", planted_rows(65536, 4, 1));
+    shell_result run = shell_fails(
+        TRAIN "--data a.npy --holdout 0 --batch 65536 --out run --arch relu --latents 40M", 1,
+        "the run needs");
+    ck_assert_double_eq_tol(number_after(run.err, "needs"), 5 * 4 * 65536 * 40e6 / (1 << 30), 3);
+    shell_ok("test ! -e run");
+}
+END_TEST

@@ -72,6 +72,24 @@ DEVICE_TEST(the_largest_sums_do_not_saturate) {
                  0);
 }
 
+/* Row Adam updates such a weight a segment at a time, and cannot write its rows' 8-bit copy. */
+DEVICE_TEST(a_weight_of_three_axes_leaves_no_stale_8_bit_copy) {
+    enum { LATENTS = 2048, WIDTH = 256 };
+    saet_tensor x = uneven_rows(1, 200, WIDTH);
+    saet_tensor weight = PARAM(normals(3, SAET_SHAPE(LATENTS, 2, WIDTH / 2), SAET_F32));
+    saet_tensor matrix = saet_reshape(c, weight, SAET_SHAPE(LATENTS, WIDTH));
+    saet_set_precision(c, SAET_PRECISION_8BIT);
+    saet_optim *optim = saet_optim_new(c, SAET_ROW_ADAM);
+    saet_optim_add(c, optim, weight, NULL);
+    saet_backward(c, total(saet_codes_values(c, best_of(x, matrix, SAET_NONE, 8))));
+    saet_optim_step(c, optim, 1);
+    matrix = saet_reshape(c, weight, SAET_SHAPE(LATENTS, WIDTH));
+    ASSERT_CLOSE(
+        saet_codes_ids(c, best_of(x, matrix, SAET_NONE, 8)),
+        saet_codes_ids(c, best_of(x, PARAM(saet_clone(c, saet_detach(c, matrix))), SAET_NONE, 8)),
+        0);
+}
+
 /* A resumed run rounds its weights afresh, so that must give the bytes that the optimiser wrote. */
 DEVICE_LOOP_TEST(the_optimiser_keeps_the_8_bit_copy_current, 2 * COUNT_OF(sizes)) {
     int64_t width = sizes[_i / 2].width, latents = sizes[_i / 2].latents, k = sizes[_i / 2].k;

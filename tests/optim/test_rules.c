@@ -5,7 +5,7 @@
 typedef struct {
     saet_tensor param;
     saet_optim_settings settings;
-    int64_t count, width;
+    int64_t count, width, segment; /* a segment's weights share row Adam's second moment */
     double *weights, *first, *second, *gradient;
 } reference;
 
@@ -22,10 +22,10 @@ static void project(reference *r) {
     }
 }
 
-/* Row Adam is AdamW in which a matrix's g^2 is the mean of its row's. */
+/* Row Adam is AdamW in which a matrix's g^2 is the mean of its row's, or its segment's. */
 static double mean_square_of_row(const reference *r, int64_t i, double clip) {
-    const double *row = r->gradient + i / r->width * r->width;
-    return clip * clip * dot(row, row, r->width) / (double)r->width;
+    const double *row = r->gradient + i / r->segment * r->segment;
+    return clip * clip * dot(row, row, r->segment) / (double)r->segment;
 }
 
 static void update(reference *r, saet_optim_kind kind, int step, double lr, double clip) {
@@ -34,7 +34,7 @@ static void update(reference *r, saet_optim_kind kind, int step, double lr, doub
     double of_row = 0;
     for (int64_t i = 0; i < r->count; i++) {
         double g = clip * r->gradient[i], w = r->weights[i];
-        if (i % r->width == 0) of_row = mean_square_of_row(r, i, clip);
+        if (i % r->segment == 0) of_row = mean_square_of_row(r, i, clip);
         if (kind == SAET_ADAMW || kind == SAET_ROW_ADAM)
             w *= 1 - lr * s->weight_decay;
         else
@@ -79,6 +79,7 @@ static reference add_param(saet_optim *optim, uint64_t seed, saet_shape shape, s
                        settings,
                        count,
                        width,
+                       shape.rank > 2 && !settings.unit_rows ? shape.dims[shape.rank - 1] : width,
                        values_of(t),
                        values_of(zeros),
                        values_of(zeros),
@@ -100,10 +101,11 @@ static void add_factored(reference *r, uint64_t seed) {
     int64_t rows = r->count / r->width, width = r->width;
     saet_tensor ids = whole_numbers(seed, 0, rows - 2, SAET_SHAPE(BATCH, K), SAET_I32),
                 coefs = normals(seed + 1, SAET_SHAPE(BATCH, K), dtype);
-    saet_tensor outputs[] = {saet_gather(c, r->param, ids),
+    saet_tensor matrix = saet_reshape(c, r->param, SAET_SHAPE(rows, width));
+    saet_tensor outputs[] = {saet_gather(c, matrix, ids),
                              saet_sparse_linear_range(c, saet_codes_from_ids(c, ids, coefs, rows),
-                                                      r->param, SAET_NONE, FIRST_COUNTED, rows),
-                             saet_row_norms(c, r->param)},
+                                                      matrix, SAET_NONE, FIRST_COUNTED, rows),
+                             saet_row_norms(c, matrix)},
                 g[3];
     for (int i = 0; i < 3; i++) g[i] = normals(seed + 2 + i, saet_shape_of(c, outputs[i]), dtype);
     saet_backward_from(c, outputs, g, 3);
@@ -202,7 +204,8 @@ static void adopt_first_moment(reference *r, const saet_optim *optim, double tol
     saet_tensor moment = saet_optim_moment(c, optim, r->param, 0);
     bool is_matrix = r->width > 1;
     ck_assert_int_eq(saet_dtype_of(c, moment), is_matrix ? SAET_BF16 : saet_dtype_of(c, r->param));
-    ck_assert_int_eq(saet_count(c, saet_optim_moment(c, optim, r->param, 1)), r->count / r->width);
+    ck_assert_int_eq(saet_count(c, saet_optim_moment(c, optim, r->param, 1)),
+                     r->count / r->segment);
     double *found = values_of(moment), worst = 0;
     for (int64_t i = 0; i < r->count; i++)
         worst = fmax(worst, fabs(found[i] - r->first[i]) - is_matrix * fabs(r->first[i]) / 128);
@@ -225,9 +228,10 @@ DEVICE_LOOP_TEST(row_adam_follows_its_rule_at_any_width, 2 * COUNT_OF(row_widths
     reference all[] = {add_param(optim, 1, SAET_SHAPE(5, width), dtype, unit),
                        add_param(optim, 2, SAET_SHAPE(4, width), dtype, plain),
                        add_param(optim, 3, SAET_SHAPE(3, 2, width), dtype, tuned),
-                       add_param(optim, 4, SAET_SHAPE(width), dtype, plain)};
+                       add_param(optim, 4, SAET_SHAPE(3, 2, width), dtype, unit),
+                       add_param(optim, 5, SAET_SHAPE(width), dtype, plain)};
     for (int step = 1; step <= 3; step++) {
-        for (int i = 0; i < 2; i++) add_factored(&all[i], 100ULL * step + 10ULL * i);
+        for (int i = 0; i < 4; i++) add_factored(&all[i], 100ULL * step + 10ULL * i);
         for (int i = step % 2; i < COUNT_OF(all); i++) add_dense(&all[i], step + 9ULL * i);
         saet_optim_step(c, optim, 0.003);
         saet_tape_reset(c);

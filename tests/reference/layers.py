@@ -61,10 +61,10 @@ class Selection:
         steered = L1 * (1 + self.integral + 20 * stride * excess)
         return z * fires + self.threshold.detach() * slope, steered * l0
 
-    def aux_k(self, z: Tensor, decoder: Tensor, e: Tensor, most: int) -> Tensor | float:
+    def aux_k(self, z: Tensor, decoder: Tensor, e: Tensor) -> Tensor | float:
         if not self.dead.any():
             return 0.0
-        a = relu_of_largest(z[:, self.dead], min(most, int(self.dead.sum())))
+        a = relu_of_largest(z[:, self.dead], min(e.shape[1] // 2, int(self.dead.sum())))
         e = e.detach()
         return AUX_WEIGHT * mean_square_norm(a @ decoder[self.dead] - e) / variance(e)
 
@@ -168,8 +168,7 @@ class CrossLayer(Model):
         fvus = torch.stack([mean_square_norm(e[t]) / variances[t] for t in range(LAYERS)])
         total = fvus.sum()
         for i, select in enumerate(self.selections):
-            decoder, reached = self.p[f"W_dec_{i}"].flatten(1), torch.cat(e[i:], dim=1)
-            total = total + select.aux_k(z[i], decoder, reached, math.ceil(TARGET_WIDTH / 2))
+            total = total + select.aux_k(z[i], self.p[f"W_dec_{i}"][:, 0], e[i])
             total = total + chosen[i][1] / variances[i]
         return total, fvus.mean(), f
 
@@ -200,7 +199,7 @@ class Crosscoder(Model):
         f, penalty = select.train(z, step, norms)
         e = torch.cat(rows, dim=1) - self.predict([f])
         fvu = mean_square_norm(e) / sum(self.variances)
-        aux = select.aux_k(z, decoder, e, sum(WIDTHS) // 2)
+        aux = select.aux_k(z, decoder, e)
         return fvu + penalty / sum(self.variances) + aux, fvu, [f]
 
     @torch.no_grad()

@@ -117,3 +117,14 @@ LOOP_TEST(an_interrupted_step_leaves_no_trace_in_any_layer, CROSS_LAYER_ARCHS) {
     ck_assert_int_gt(count / LAYERED_LAYERS, 8);
 }
 END_TEST
+
+/* At the whole rate, a cross-layer transcoder's error on Pythia leapt a hundredfold. */
+LOOP_TEST(a_cross_layer_transcoder_has_half_the_usual_rate, COUNT_OF(archs)) {
+    layered_data data = make_layered_data();
+    int streams = saet_arch_find(c, archs[_i])->streams * LAYERED_LAYERS;
+    saet_sae *sae =
+        layered_model(archs[_i], layered_loader(&data, streams, SAET_LOADER(.seed = 1)));
+    ck_assert_double_eq(default_training(sae, STEPS, LAYERED_BATCH).lr,
+                        _i < CROSS_LAYER_ARCHS ? 0.005 : 0.01);
+}
+END_TEST

@@ -169,6 +169,8 @@ static const struct {
     {SAET_ERROR_STATE, "cannot declare an output"},
     {SAET_ERROR_STATE, "cannot reset the tape"},
     {SAET_ERROR_STATE, "cannot start a backward pass"},
+    {SAET_ERROR_ARGUMENT, "cannot skip -1 columns"},
+    {SAET_ERROR_SHAPE, "does not hold rows"},
     {SAET_ERROR_MEMORY, "overflows"},
 };
 
@@ -198,6 +200,12 @@ static void faulty_backward(saet_call *call) {
     case 11: saet_declare_output(call, SAET_SCALAR, SAET_F32); break;
     case 12: saet_tape_reset(c); break;
     case 13: saet_backward_from(c, &g, &g, 1); break;
+    case 14:
+        saet_add_grad_rows(call, 0, SAET_ROW_TERM(.ids = ids, .source = g, .skipped = -1));
+        break;
+    case 15:
+        saet_add_grad_rows(call, 0, SAET_ROW_TERM(.ids = ids, .source = g, .skipped = 1));
+        break;
     default: saet_scratch(call, SIZE_MAX, 8);
     }
 }

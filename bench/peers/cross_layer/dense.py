@@ -26,13 +26,11 @@ def forward(model: Transcoder, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Te
         error = rows.repeat(1, shape.layers) - predicted
         loss = error.square().sum(1).mean() / model.variance
         if model.aux_k:
-            target = error.detach()
-            spreads = target.var(0)
+            targets = error.detach().split(shape.width, 1)
             for i, decoder in enumerate(model.w_dec):
-                first = i * shape.width
-                missed = keep_largest(z[i][:, dead], model.aux_k) @ decoder[dead]
-                missed = missed - target[:, first:]
-                loss = loss + AUX_WEIGHT * missed.square().sum(1).mean() / spreads[first:].sum()
+                codes = keep_largest(z[i][:, dead], model.aux_k)
+                missed = codes @ decoder[dead, : shape.width] - targets[i]
+                loss = loss + AUX_WEIGHT * missed.square().sum(1).mean() / targets[i].var(0).sum()
     return loss, predicted.detach(), values, places
 
 

@@ -29,7 +29,7 @@ class Transcoder(nn.Module):
         self.variance = first_batch.var(0).sum()
         # Tensor cores are slow unless sizes are multiples of 8, so it is spared any rest.
         self.dead_latents = dead.nonzero().flatten()[: int(dead.sum()) // 8 * 8]
-        self.aux_k = min((width + 1) // 2, len(self.dead_latents))
+        self.aux_k = min(max(width // 2, 1), len(self.dead_latents))
         self.dtype = torch.bfloat16 if case.precision == "bf16" else torch.float32
 
 

@@ -47,13 +47,13 @@ def _aux_k_gradients(
 
 
 def _add_aux_k(aux_k: AuxK, model: Transcoder, z: Tensor, x: Tensor, excess: Tensor) -> None:
-    dead, spreads = model.dead_latents, excess.var(0)
-    for i, weights in enumerate(zip(model.w_enc, model.b_enc, model.w_dec, strict=True)):
-        first = i * model.shape.width
-        reached = excess[:, first:], spreads[first:].sum()
-        gradients = aux_k(z[i][:, dead], x, weights[2][dead], *reached, model.aux_k)
-        for weight, gradient in zip(weights, gradients, strict=True):
-            weight.grad.index_add_(0, dead, gradient)
+    dead, width = model.dead_latents, model.shape.width
+    for i, own in enumerate(excess.split(width, 1)):
+        w_enc, b_enc, w_dec = model.w_enc[i], model.b_enc[i], model.w_dec[i]
+        gradients = aux_k(z[i][:, dead], x, w_dec[dead, :width], own, own.var(0).sum(), model.aux_k)
+        totals = w_enc.grad, b_enc.grad, w_dec.grad[:, :width]
+        for total, gradient in zip(totals, gradients, strict=True):
+            total.index_add_(0, dead, gradient)
 
 
 @torch.no_grad()
@@ -114,5 +114,5 @@ def make_step(
     products: Products, case: Case, first_batch: Tensor, dead: Tensor
 ) -> Callable[[Tensor], Tensor]:
     check(products, case)
-    aux_k = torch.compile(_aux_k_gradients, dynamic=True)  # each decoder has its own width
+    aux_k = torch.compile(_aux_k_gradients)
     return step_with(partial(backward, products, aux_k), Transcoder(case, first_batch, dead))

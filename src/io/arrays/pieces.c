@@ -2,6 +2,7 @@
 
 #include "io/common.h"
 #include "saetape/dist.h"
+#include "saetape/feed.h"
 
 #include <math.h>
 
@@ -53,6 +54,12 @@ bool saet_pieces_check_split(saet_ctx *c, int axis, saet_shape shape) {
     return saet_ok(c);
 }
 
+/* Host memory for a piece on its way to or from a device. Pinning it pays only for a large one. */
+static saet_tensor room_for(saet_ctx *c, box piece, saet_dtype dtype, saet_device device) {
+    return saet_pinned(c, piece.shape, dtype,
+                       piece.count >= PIECE_ELEMENTS / 4 ? device : SAET_CPU);
+}
+
 static void assign(saet_ctx *c, saet_array dst, saet_array src) {
     saet_tensor to = saet_wrap(c, dst.data, dst.shape, dst.strides, dst.dtype, dst.device);
     saet_tensor from = saet_wrap(c, src.data, src.shape, src.strides, src.dtype, src.device);
@@ -90,20 +97,22 @@ static bool any_half_has(const uint16_t *values, int64_t count, uint16_t bits) {
     return found;
 }
 
-static bool all_finite(const saet_array *a) {
+static bool all_finite(const saet_ctx *c, const saet_array *a) {
     enum { BF16_EXPONENT = 0x7F80, F16_EXPONENT = 0x7C00 };
     if (a->dtype == SAET_BF16) return !any_half_has(a->data, a->count, BF16_EXPONENT);
     if (a->dtype == SAET_F16) return !any_half_has(a->data, a->count, F16_EXPONENT);
     int finite = 1;
-    if (a->dtype == SAET_F32)
+    if (a->dtype == SAET_F32) {
+#pragma omp parallel for reduction(& : finite) num_threads(saet_threads(c))
         for (int64_t i = 0; i < a->count; i++) finite &= isfinite(((float *)a->data)[i]) != 0;
+    }
     if (a->dtype == SAET_F64)
         for (int64_t i = 0; i < a->count; i++) finite &= isfinite(((double *)a->data)[i]) != 0;
     return finite;
 }
 
 static void append(saet_ctx *c, const saet_array *values, store *file, const char *finite_name) {
-    if (saet_ok(c) && finite_name && !all_finite(values))
+    if (saet_ok(c) && finite_name && !all_finite(c, values))
         saet_fail(c, SAET_ERROR_NOT_FINITE, "%s holds a NaN or an infinity, so %s was not saved",
                   finite_name, file->name);
     if (saet_ok(c))
@@ -115,7 +124,7 @@ void saet_pieces_write(saet_ctx *c, saet_tensor t, store *file, const char *fini
     saet_array whole = saet_read(c, t);
     for (int64_t first = 0; first < whole.count && saet_ok(c);) {
         box piece = piece_at(whole.shape, first);
-        saet_tensor host = saet_empty(c, piece.shape, whole.dtype, SAET_CPU);
+        saet_tensor host = room_for(c, piece, whole.dtype, whole.device);
         saet_array values = saet_write(c, host);
         copy_piece(c, values, view_of(whole, piece));
         append(c, &values, file, finite_name);
@@ -134,7 +143,7 @@ bool saet_pieces_spool(saet_ctx *c, saet_tensor t, spool *out) {
     if (whole.device == SAET_CPU && saet_is_row_major(&whole)) return spool_values(c, &whole, out);
     for (int64_t first = 0; first < whole.count && saet_ok(c);) {
         box piece = piece_at(whole.shape, first);
-        saet_tensor host = saet_empty(c, piece.shape, whole.dtype, SAET_CPU);
+        saet_tensor host = room_for(c, piece, whole.dtype, whole.device);
         saet_array values = saet_write(c, host);
         copy_piece(c, values, view_of(whole, piece));
         spool_values(c, &values, out);
@@ -197,7 +206,7 @@ void saet_pieces_read(saet_ctx *c, saet_tensor t, placement place, const store *
     saet_array part = saet_write(c, t);
     for (int64_t first = 0; first < part.count && saet_ok(c);) {
         box piece = piece_at(part.shape, first);
-        saet_tensor host = saet_empty(c, piece.shape, from->type->dtype, SAET_CPU);
+        saet_tensor host = room_for(c, piece, from->type->dtype, part.device);
         saet_array values = saet_write(c, host);
         read_runs(c, values, first, part.shape, place, file, from);
         copy_piece(c, view_of(part, piece), values);

@@ -12,7 +12,6 @@
 #include "sae/arch/selection.h"
 #include "sae/statistics.h"
 #include "sae/weights.h"
-#include "saetape/tape.h"
 
 #include <inttypes.h>
 
@@ -91,50 +90,8 @@ static saet_tensor decode(saet_ctx *c, const saet_sae *sae, saet_codes f, const 
                                   saet_concat(c, (saet_tensor[]){own, later}, 2, 0));
 }
 
-/* What the dictionaries add to all targets, side by side: [rows, L d]. It is summed from the last
-   layer down, so that each partial sum is as wide as one decoder. No backward reads those, and
-   together they would be larger than the weights, so each is freed at once. */
-static saet_tensor decode_all(saet_ctx *c, const saet_sae *sae, const training_codes *f) {
-    saet_tensor sum = SAET_NONE;
-    for (int l = sae->layers - 1; l >= 0; l--) {
-        saet_tensor own = saet_sparse_linear(c, f[l].codes, decoder_of(c, sae, l), SAET_NONE);
-        if (saet_is_none(sum)) {
-            sum = own;
-            continue;
-        }
-        saet_tensor none = zeros_like(c, own, SAET_SHAPE(saet_dim(c, own, 0), target_width(sae)));
-        saet_tensor later = saet_concat(c, (saet_tensor[]){none, sum}, 2, 1);
-        saet_free(c, sum);
-        sum = saet_add(c, own, later);
-        saet_free(c, own);
-        saet_free(c, later);
-    }
-    return saet_all_sum(c, sum);
-}
-
-/* e, for all targets side by side. */
-static saet_tensor residual_of(saet_ctx *c, const saet_sae *sae, const training_codes *f,
-                               const saet_tensor *rows) {
-    saet_tensor biases[SAET_MAX_LAYERS];
-    for (int t = 0; t < sae->layers; t++) biases[t] = saet_dictionary_tensor(c, sae, "b_dec", t);
-    saet_tensor targets = saet_concat(c, rows + sae->first_target, sae->layers, 1);
-    return saet_sub(c, saet_sub(c, targets, saet_concat(c, biases, sae->layers, 0)),
-                    decode_all(c, sae, f));
-}
-
-/* The sum over the targets of mean |e_t|^2 / variance_t. */
-static saet_tensor summed_fvu(saet_ctx *c, const saet_sae *sae, saet_tensor e) {
-    saet_tensor inverses[SAET_MAX_LAYERS]; /* made on the device, as a copy there would wait */
-    for (int t = 0; t < sae->layers; t++)
-        inverses[t] = saet_unsqueeze(
-            c, saet_constant(c, e, 1 / saet_sae_variance(c, sae, sae->first_target + t)), 0);
-    saet_tensor weights = saet_concat(c, inverses, sae->layers, 0);
-    saet_tensor by_target = saet_reshape(c, e, SAET_SHAPE(-1, sae->layers, target_width(sae)));
-    saet_tensor errors = saet_mean(c, saet_square(c, saet_row_norms(c, by_target)), 0);
-    return saet_sum(c, saet_mul(c, errors, weights), 0);
-}
-
-/* A dictionary's dead latents try to explain the residual of all the targets that they reach. */
+/* A dictionary's dead latents try to explain the residual of its own layer's target. Taking the
+   later ones too would cost more than the rest of the step. */
 static saet_tensor add_aux_k(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
                              saet_tensor loss, encoder_input in, saet_tensor e) {
     int l = in.dictionary;
@@ -144,26 +101,35 @@ static saet_tensor add_aux_k(saet_ctx *c, const saet_sae *sae, saet_trainer *tra
                                      .encoder = saet_dictionary_tensor(c, sae, "W_enc", l),
                                      .bias = saet_dictionary_tensor(c, sae, "b_enc", l),
                                      .decoder = decoder_of(c, sae, l),
-                                     .residual = saet_slice(c, e, 1, l * d, sae->layers * d),
-                                     .dictionary = l, .k = (d + 1) / 2));
+                                     .residual = saet_slice(c, e, 1, l * d, (l + 1) * d),
+                                     .dictionary = l));
 }
 
 static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
                       const saet_tensor *rows) {
     encoder_input in[SAET_MAX_LAYERS];
     training_codes f[SAET_MAX_LAYERS] = {0};
+    saet_decoder_layer decoders[SAET_MAX_LAYERS];
     for (int l = 0; l < sae->layers; l++) {
         in[l] = input_of(c, sae, rows[l], l);
         f[l] = selection_of(c, sae)->train(c, sae, trainer, in[l]);
+        int target = sae->first_target + l;
+        decoders[l] = (saet_decoder_layer){.codes = f[l].codes,
+                                           .weight = decoder_of(c, sae, l),
+                                           .bias = saet_dictionary_tensor(c, sae, "b_dec", l),
+                                           .target = rows[target],
+                                           .scale = (double)target_width(sae) /
+                                                    saet_sae_variance(c, sae, target)};
     }
-    saet_tensor e = residual_of(c, sae, f, rows), fvu = summed_fvu(c, sae, e), total = fvu;
+    saet_fit fit = saet_cross_layer_mse(c, decoders, sae->layers, true);
+    saet_tensor total = fit.mse; /* the sum of the FVUs */
     for (int l = 0; l < sae->layers; l++) {
         double variance = saet_sae_variance(c, sae, sae->first_target + l);
         if (!saet_is_none(f[l].penalty))
             total = saet_add(c, total, saet_scale(c, f[l].penalty, 1 / variance));
-        total = add_aux_k(c, sae, trainer, total, in[l], saet_detach(c, e));
+        total = add_aux_k(c, sae, trainer, total, in[l], fit.residual);
     }
-    return (saet_loss){.total = total, .fvu = saet_scale(c, fvu, 1.0 / sae->layers)};
+    return (saet_loss){.total = total, .fvu = saet_scale(c, fit.mse, 1.0 / sae->layers)};
 }
 
 #define SHARED_FIELDS                                                                              \

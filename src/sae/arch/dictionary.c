@@ -107,8 +107,12 @@ static saet_tensor pre_bias(saet_ctx *c, const saet_sae *sae) {
 saet_tensor saet_dictionary_centred(saet_ctx *c, const saet_sae *sae, saet_tensor rows,
                                     int stream) {
     const sae_stream *s = &sae->streams[stream];
-    if (!saet_is_none(s->mean)) rows = saet_sub(c, rows, s->mean);
-    return sae->whiten > 0 ? saet_matmul(c, rows, s->whitening) : rows;
+    if (saet_is_none(s->mean)) return rows;
+    saet_tensor centred = saet_sub(c, rows, s->mean);
+    if (sae->whiten == 0) return centred;
+    saet_tensor whitened = saet_matmul(c, centred, s->whitening);
+    saet_free(c, centred); /* with many layers, these would add up */
+    return whitened;
 }
 
 encoder_input saet_dictionary_input(saet_ctx *c, const saet_sae *sae, const saet_tensor *rows) {
