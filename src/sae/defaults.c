@@ -29,9 +29,13 @@ double saet_default_lr(double decoder_rows, int64_t steps) {
 }
 
 /* A step moves a row of norm 1 by about lr sqrt(width), so narrow rows bear a higher rate. */
+static double share_of_whitened_lr(double share, int64_t latents, int64_t width, int64_t steps) {
+    double most = 5e-3 * fmax(sqrt(768 / fmax(1, (double)width)), 1);
+    return rounded(fmin(share * fmin(6 * plain_lr((double)latents, steps), most), 1e-2));
+}
+
 double saet_whitened_lr(int64_t latents, int64_t width, int64_t steps) {
-    double most = clamp(5e-3 * sqrt(768 / fmax(1, (double)width)), 5e-3, 1e-2);
-    return rounded(fmin(6 * plain_lr((double)latents, steps), most));
+    return share_of_whitened_lr(1, latents, width, steps);
 }
 
 static void follow_recipe(saet_ctx *c, const saet_sae *sae, saet_trainer_options *options) {
@@ -48,8 +52,7 @@ static void follow_recipe(saet_ctx *c, const saet_sae *sae, saet_trainer_options
    overshoot together on rare rows, and the error leaps. */
 static double default_lr(const saet_sae *sae, int64_t steps) {
     if (!saet_sae_has_fast_start(sae)) return saet_default_lr((double)sae->latents, steps);
-    double lr = saet_whitened_lr(sae->latents, sae->streams[0].width, steps);
-    return sae->dictionaries > 1 ? rounded(lr / 2) : lr;
+    return share_of_whitened_lr(sae->dictionaries > 1 ? 0.5 : 1, sae->latents, sae->streams[0].width, steps);
 }
 
 void saet_trainer_defaults(saet_ctx *c, const saet_sae *sae, int64_t steps, int64_t batch,

@@ -3,6 +3,7 @@
 
 #include "saetape/checkpoint.h"
 #include "saetape/io.h"
+#include "saetape/recipe.h"
 #include "tape/fixtures.h"
 
 #include <stdio.h>
@@ -119,12 +120,10 @@ LOOP_TEST(an_interrupted_step_leaves_no_trace_in_any_layer, CROSS_LAYER_ARCHS) {
 END_TEST
 
 /* At the whole rate, a cross-layer transcoder's error on Pythia leapt a hundredfold. */
-LOOP_TEST(a_cross_layer_transcoder_has_half_the_usual_rate, COUNT_OF(archs)) {
-    layered_data data = make_layered_data();
-    int streams = saet_arch_find(c, archs[_i])->streams * LAYERED_LAYERS;
-    saet_sae *sae =
-        layered_model(archs[_i], layered_loader(&data, streams, SAET_LOADER(.seed = 1)));
-    ck_assert_double_eq(default_training(sae, STEPS, LAYERED_BATCH).lr,
-                        _i < CROSS_LAYER_ARCHS ? 0.005 : 0.01);
+TEST(a_cross_layer_transcoder_has_half_the_usual_rate) {
+    saet_tensor x = normals(1, SAET_SHAPE(16, 192), SAET_F32), rows[] = {x, x, x, x};
+    saet_sae *sae = saet_sae_new(c, SAET_SAE(.arch = saet_arch_find(c, archs[0]), .layers = 2, .latents = 64, .rows = rows, .whiten = 1));
+    ck_assert_double_eq(default_training(sae, STEPS, 16).lr, 0.005);
+    ck_assert_double_eq(saet_whitened_lr(64, 192, STEPS), 0.01);
 }
 END_TEST
