@@ -150,9 +150,10 @@ typedef struct {
     saet_tensor pre_bias; /**< [d], or null */
     saet_tensor encoder;  /**< [latents, d] */
     saet_tensor bias;     /**< [latents] */
-    saet_tensor decoder;  /**< [latents, width]; columns beyond the residual's take no part */
+    saet_tensor decoder;  /**< [latents, width] */
     saet_tensor residual; /**< the target minus its reconstruction; it gets no gradient */
     int dictionary;       /**< whose dead latents to revive */
+    int64_t first_column; /**< of a decoder wider than the residual: where its part starts */
 } saet_aux_k_options;
 /** Builds the options in place: `SAET_AUX_K(.weight = 1.0 / 32, .x = x, ...)`. */
 #define SAET_AUX_K(...) SAET_OPTIONS(saet_aux_k_options, __VA_ARGS__)

@@ -52,8 +52,9 @@ static const dead_latents *dead_of(const saet_trainer *trainer, const saet_aux_k
 
 /* Of a matrix as wide as the decoder, the columns that explain the residual. */
 static saet_tensor explaining(saet_ctx *c, const saet_aux_k_options *aux, saet_tensor matrix) {
-    int64_t d = saet_dim(c, aux->residual, -1);
-    return d < saet_dim(c, matrix, -1) ? saet_slice(c, matrix, -1, 0, d) : matrix;
+    int64_t first = aux->first_column, d = saet_dim(c, aux->residual, -1);
+    if (first == 0 && d >= saet_dim(c, matrix, -1)) return matrix;
+    return saet_slice(c, matrix, -1, first, first + d);
 }
 
 static saet_tensor decode_sparsely(saet_ctx *c, const saet_trainer *trainer,
@@ -94,6 +95,8 @@ saet_tensor saet_add_aux_k(saet_ctx *c, saet_trainer *trainer, saet_tensor loss,
     if (!(options->weight >= 0))
         saet_fail(c, SAET_ERROR_ARGUMENT, "AuxK's weight must be 0 or more, not %g",
                   options->weight);
+    if (options->first_column < 0 || options->first_column > INT32_MAX)
+        saet_fail(c, SAET_ERROR_ARGUMENT, "AuxK's first column must be from 0 to %d", INT32_MAX);
     if (!trainer->in_loss || options->dictionary < 0 || options->dictionary >= trainer->counted)
         saet_fail(c, SAET_ERROR_STATE, "AuxK comes after saet_trainer_count_firing");
     if (!saet_ok(c)) return SAET_NONE;

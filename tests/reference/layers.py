@@ -168,7 +168,8 @@ class CrossLayer(Model):
         fvus = torch.stack([mean_square_norm(e[t]) / variances[t] for t in range(LAYERS)])
         total = fvus.sum()
         for i, select in enumerate(self.selections):
-            total = total + select.aux_k(z[i], self.p[f"W_dec_{i}"][:, 0], e[i])
+            turn = step % (LAYERS - i)
+            total = total + select.aux_k(z[i], self.p[f"W_dec_{i}"][:, turn], e[i + turn])
             total = total + chosen[i][1] / variances[i]
         return total, fvus.mean(), f
 

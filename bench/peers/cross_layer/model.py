@@ -1,7 +1,8 @@
 """What the ways share: the weights, BatchTopK's selection, and the step around the gradients.
 
-The loss is saetape's: the sum over the layers of FVU and AuxK. Nothing is whitened. As in
-bench_step, one batch is every layer's input and target, but no work is shared between them.
+The loss is saetape's: the sum over the layers of FVU and AuxK, though a layer's AuxK always takes
+its own target. Nothing is whitened. As in bench_step, one batch is every layer's input and target,
+but no work is shared between them.
 """
 
 import math

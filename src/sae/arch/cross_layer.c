@@ -90,19 +90,21 @@ static saet_tensor decode(saet_ctx *c, const saet_sae *sae, saet_codes f, const 
                                   saet_concat(c, (saet_tensor[]){own, later}, 2, 0));
 }
 
-/* A dictionary's dead latents try to explain the residual of its own layer's target. Taking the
-   later ones too would cost more than the rest of the step. */
+/* A dictionary's dead latents try to explain the residual of one of its targets, each in its turn.
+   All at once would revive them no better, and cost half as much as the rest of the step. */
 static saet_tensor add_aux_k(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
                              saet_tensor loss, encoder_input in, saet_tensor e) {
     int l = in.dictionary;
     int64_t d = target_width(sae);
-    return saet_add_aux_k(c, trainer, loss,
-                          SAET_AUX_K(.weight = saet_sae_setting(c, sae, "aux_weight"), .x = in.x,
-                                     .encoder = saet_dictionary_tensor(c, sae, "W_enc", l),
-                                     .bias = saet_dictionary_tensor(c, sae, "b_enc", l),
-                                     .decoder = decoder_of(c, sae, l),
-                                     .residual = saet_slice(c, e, 1, l * d, (l + 1) * d),
-                                     .dictionary = l));
+    int64_t turn = saet_trainer_steps_done(c, trainer) % (sae->layers - l);
+    return saet_add_aux_k(
+        c, trainer, loss,
+        SAET_AUX_K(.weight = saet_sae_setting(c, sae, "aux_weight"), .x = in.x,
+                   .encoder = saet_dictionary_tensor(c, sae, "W_enc", l),
+                   .bias = saet_dictionary_tensor(c, sae, "b_enc", l),
+                   .decoder = decoder_of(c, sae, l),
+                   .residual = saet_slice(c, e, 1, (l + turn) * d, (l + turn + 1) * d),
+                   .first_column = turn * d, .dictionary = l));
 }
 
 static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
