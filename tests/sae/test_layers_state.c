@@ -122,7 +122,9 @@ END_TEST
 /* At the whole rate, a cross-layer transcoder's error on Pythia leapt a hundredfold. */
 TEST(a_cross_layer_transcoder_has_half_the_usual_rate) {
     saet_tensor x = normals(1, SAET_SHAPE(16, 192), SAET_F32), rows[] = {x, x, x, x};
-    saet_sae *sae = saet_sae_new(c, SAET_SAE(.arch = saet_arch_find(c, archs[0]), .layers = 2, .latents = 64, .rows = rows, .whiten = 1));
+    saet_sae *sae =
+        saet_sae_new(c, SAET_SAE(.arch = saet_arch_find(c, archs[0]), .layers = 2, .latents = 64,
+                                 .settings = SAET_SETTINGS({"k", 3}), .rows = rows, .whiten = 1));
     ck_assert_double_eq(default_training(sae, STEPS, 16).lr, 0.005);
     ck_assert_double_eq(saet_whitened_lr(64, 192, STEPS), 0.01);
 }
