@@ -2,7 +2,8 @@
 
    A block takes one row of one target, a tile of columns at a time. It keeps that tile of all its
    entries' weights in shared memory, so that the dots need not read them again once the residual is
-   known. A launch takes one target. */
+   known. A launch takes one target. describe_layers lists the calls that are left to the slower
+   forward of ops/cross_layer.c. */
 #include "cuda/warp_product.cuh"
 #include "ops/cross_layer.h"
 #include "ops/product.h"

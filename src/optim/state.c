@@ -121,6 +121,9 @@ static void check_param(saet_ctx *c, const saet_optim *o, const tensor *t, bool 
         saet_fail(c, SAET_ERROR_ARGUMENT, "optimiser: %s was added already", name.text);
 }
 
+/* Shorter ones would cost the kernels more time than their weights do. */
+enum { SHORTEST_SEGMENT = 32 };
+
 static tensor *new_row_moment(saet_ctx *c, const saet_array *param, int64_t segments, int which) {
     if (which == 0) return saet_tensor_new(c, param->shape, SAET_BF16, param->device);
     int64_t rows = param->shape.dims[0];
@@ -144,7 +147,8 @@ void saet_optim_add(saet_ctx *c, saet_optim *o, saet_tensor param,
     saet_scope scope = saet_scope_begin(c);
     int moments = o->kind != SAET_SGD ? 2 : added.settings.momentum > 0;
     added.by_row = o->kind == SAET_ROW_ADAM && trailing_count(&t->array) > 1;
-    bool has_segments = added.by_row && !added.settings.unit_rows && last_dim(&t->array) > 1;
+    bool has_segments =
+        added.by_row && !added.settings.unit_rows && last_dim(&t->array) >= SHORTEST_SEGMENT;
     added.segments = has_segments ? trailing_count(&t->array) / last_dim(&t->array) : 1;
     for (int i = 0; i < moments; i++) {
         added.moments[i] =

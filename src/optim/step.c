@@ -86,7 +86,7 @@ static void check_terms_are_finite(saet_ctx *c, const saet_optim *o, device *d) 
     enum { AT_ONCE = 16 };
     saet_array arrays[AT_ONCE];
     int count = 0;
-    const tensor *shared = NULL; /* a source that terms of several widths read is checked once */
+    const tensor *shared = NULL; /* a source that terms skip columns of is not checked for each */
     fault_site site = saet_fault_site(c, d->tag, "a gradient");
     for (const member *m = o->members; m < o->members + o->count; m++) {
         for (int i = 0; takes_part(m) && i < term_count(m->param); i++) {

@@ -44,7 +44,8 @@ void saet_check_fit(saet_ctx *c, saet_device device, run_size size) {
     char advice[160] = "; lower --batch or --buffer";
     if (latents >= 1)
         (void)snprintf(advice, sizeof advice,
-                       "; it would fit with --latents %.0f, or on %.0f ranks with as much each",
-                       exp2(floor(log2(latents))), ceil(shrinking / (0.8 * left)));
+                       "; it would fit with --latents %.0f, or on %.0f ranks with as much each%s",
+                       exp2(floor(log2(latents))), ceil(shrinking / (0.8 * left)),
+                       size.codes > size.weights ? ", or a lower --batch may do" : "");
     saet_refuse_for_memory(c, device, room, own + size.batches, "the run", advice);
 }

@@ -132,7 +132,7 @@ const option saet_option_table[] = {
      "rowadam is Adam with a quarter of the state, and faster",
      .otherwise = "rowadam, and adam for curve", .sweeps = true},
     {"lr", FIELD(lr, NUMBER), "X", TRAIN, "the learning rate",
-     .otherwise = "1.2e-3 * sqrt(16384 / latents), more in a short run, up to 0.005 (0.01 for narrow rows); a sixth with --whiten 0 or --init", .sweeps = true},
+     .otherwise = "1.2e-3 * sqrt(16384 / latents), more in a short run, up to 0.005 (0.01 for narrow rows); half with --cross-layer, and a sixth with --whiten 0 or --init", .sweeps = true},
     {"warmup", FIELD(warmup, COUNT), "STEPS", TRAIN, "the rate rises over these; 0 turns it off",
      .otherwise = "a twentieth of the run, at most 1000; 0 for curve", .sweeps = true},
     {"decay", FIELD(decay, NUMBER), "FRACTION", TRAIN,

@@ -63,7 +63,7 @@ static saet_tensor decode_sparsely(saet_ctx *c, const saet_trainer *trainer,
                                   saet_constant(c, aux->bias, -INFINITY));
     saet_codes a = saet_all_linear_topk(c, aux->x, aux->encoder, k,
                                         SAET_ENCODER(.bias = bias, .pre_bias = aux->pre_bias));
-    return explaining(c, aux, saet_all_sparse_linear(c, a, aux->decoder, SAET_NONE));
+    return saet_all_sum(c, explaining(c, aux, saet_sparse_linear(c, a, aux->decoder, SAET_NONE)));
 }
 
 /* a W_dec. A rank that has no dead latents still joins the exchanges, with padding alone. */

@@ -2,6 +2,8 @@
 #include "cli/layered_runs.h"
 #include "dist/job.h"
 #include "mpi/mpirun.h"
+#include "saetape/io.h"
+#include "tape/fixtures.h"
 
 /* With the usual eps, a gradient that is all rounding would take a whole step. */
 #define TEN_STEPS                                                                                  \
@@ -24,4 +26,22 @@ DEVICE_LOOP_TEST(ranks_give_the_models_of_one_process_and_resume, COUNT_OF(kinds
     ASSERT_CONTAINS(shell_ok(MPIRUN "-n 3 " TRAIN "--text text.jsonl --out again --resume").err,
                     "after step 6");
     assert_same_run(last_model_in("many", kinds[_i]), last_model_in("again", kinds[_i]));
+}
+
+#define MOSTLY_DEAD                                                                                \
+    "train_sae train --device $DEVICE --threads 1 --data rows.safetensors --hook x0 x1 "           \
+    "--target-hook y0 y1 --cross-layer --precision f32 --adam-eps 1e-4 --optimizer adam --steps "  \
+    "4 "                                                                                           \
+    "--batch 2048 --holdout 0 --dead-after 2048 --k 1 "
+
+/* So many latents are dead that one process takes AuxK's sparse way. Two ranks take the dense way
+   with 12,000 latents, and the sparse way with 24,000. */
+DEVICE_LOOP_TEST(ranks_revive_very_many_latents_as_one_process_does, 2) {
+    saet_named_tensor streams[] = {{"x0", {0}}, {"x1", {0}}, {"y0", {0}}, {"y1", {0}}};
+    for (int i = 0; i < 4; i++) streams[i].tensor = normals(i, SAET_SHAPE(8192, 8), SAET_F32);
+    saet_save_safetensors(c, scratch_path("rows.safetensors"), streams, 4, NULL);
+    shell_ok(formatted(MOSTLY_DEAD "--latents %d --out one", 12000 << _i));
+    shell_ok(formatted(MPIRUN "-n 2 " MOSTLY_DEAD "--latents %d --out two", 12000 << _i));
+    assert_files_close(scratch_path("two/sae_weights.safetensors"),
+                       scratch_path("one/sae_weights.safetensors"), 1e-4);
 }

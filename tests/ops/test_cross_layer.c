@@ -1,7 +1,7 @@
 /* cross_layer_mse against dense products, on rows of very different lengths. */
 #include "tape/fixtures.h"
 
-enum { VALUES_IN, WEIGHT, BIAS, TARGET, INPUTS, LAYERS = 3, ROWS = 8, ENTRIES = 640 };
+enum { VALUES_IN, WEIGHT, BIAS, TARGET, INPUTS, LAYERS = 5, ROWS = 8, ENTRIES = 640 };
 
 typedef struct {
     int64_t latents, width;
@@ -98,7 +98,7 @@ DEVICE_TEST(a_bad_id_is_an_error) {
 DEVICE_TEST(layers_that_do_not_fit_together_are_refused) {
     model m = draw_model(50, 4), other = m;
     other.in[1][WEIGHT] = m.in[0][WEIGHT];
-    REFUSED(fit_at_once(&other), SHAPE, "layer 1's weight must be [latents, 8]");
+    REFUSED(fit_at_once(&other), SHAPE, "layer 1's weight must be [latents, 16]");
     other = m, other.in[2][TARGET] = normals(1, SAET_SHAPE(ROWS, 5), SAET_F32);
     REFUSED(fit_at_once(&other), SHAPE, "the targets must be matrices of one shape");
     other = m, other.in[0][BIAS] = FLOATS(1);

@@ -79,7 +79,9 @@ static reference add_param(saet_optim *optim, uint64_t seed, saet_shape shape, s
                        settings,
                        count,
                        width,
-                       shape.rank > 2 && !settings.unit_rows ? shape.dims[shape.rank - 1] : width,
+                       shape.rank > 2 && !settings.unit_rows && shape.dims[shape.rank - 1] >= 32
+                           ? shape.dims[shape.rank - 1]
+                           : width,
                        values_of(t),
                        values_of(zeros),
                        values_of(zeros),
