@@ -63,7 +63,7 @@ DEVICE_LOOP_TEST(a_cross_layer_transcoder_finds_where_each_feature_writes, COUNT
     }
     saet_save_safetensors(c, scratch_path("rows.safetensors"), streams, 2 * LAYERS, NULL);
     shell_ok(formatted(TRAIN "--hook 'blocks.*.in' --target-hook 'blocks.*.out' --cross-layer "
-                             "--latents 128 --k 3 --epochs 12 --arch %s",
+                             "--latents 128 --k 3 --epochs 24 --arch %s",
                        selections[_i]));
     saet_sae *sae = saet_sae_load(c, scratch_path("run"), NULL, dev);
     for (int l = 0; l < LAYERS; l++)
