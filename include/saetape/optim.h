@@ -19,8 +19,8 @@ typedef enum {
     /** AdamW with a quarter of the state, and half the traffic to memory. A matrix has one second
         moment for each row, from the mean of the row's squared gradient. Its first moment is bf16,
         rounded up or down at random, but in the same way in every run. A vector has AdamW. With
-        more axes and no `unit_rows`, a last axis of 32 or more has a second moment for each stretch
-       along it. */
+        more axes and no `unit_rows`, each stretch along the last axis has a second moment of its
+        own, if that axis is 32 or longer. */
     SAET_ROW_ADAM = 3
 } saet_optim_kind;
 

@@ -52,7 +52,8 @@ static void follow_recipe(saet_ctx *c, const saet_sae *sae, saet_trainer_options
    overshoot together on rare rows, and the error leaps. */
 static double default_lr(const saet_sae *sae, int64_t steps) {
     if (!saet_sae_has_fast_start(sae)) return saet_default_lr((double)sae->latents, steps);
-    return share_of_whitened_lr(sae->dictionaries > 1 ? 0.5 : 1, sae->latents, sae->streams[0].width, steps);
+    return share_of_whitened_lr(sae->dictionaries > 1 ? 0.5 : 1, sae->latents,
+                                sae->streams[0].width, steps);
 }
 
 void saet_trainer_defaults(saet_ctx *c, const saet_sae *sae, int64_t steps, int64_t batch,
