@@ -132,11 +132,12 @@ typedef struct {
     saet_tensor target; /**< [rows, d] */
     double scale;       /**< multiplies that target's error */
 } saet_decoder_layer;
+/** saet_all_sum(), where each rank has some of the latents (see dist.h); otherwise NULL. */
+typedef saet_tensor (*saet_sum_of_shards)(saet_ctx *c, saet_tensor x);
 /** A cross-layer transcoder's loss: the sum over the layers of `scale` times the saet_mse() of the
-    target's reconstruction. The residual is [rows, L d]. With `sharded`, each rank (see dist.h) has
-    some of the latents, and the call is collective. */
+    target's reconstruction. The residual is [rows, L d]. With `sharded`, it is collective. */
 SAET_API saet_fit saet_cross_layer_mse(saet_ctx *c, const saet_decoder_layer *layers, int count,
-                                       bool sharded);
+                                       saet_sum_of_shards sharded);
 
 SAET_END_DECLS
 #endif

@@ -16,7 +16,6 @@
 #include "ops/pointwise.h"
 #include "ops/product.h"
 #include "ops/sparse_linear.h"
-#include "saetape/dist.h"
 
 op_kernel saet_cross_layer_mse_cuda;
 
@@ -83,7 +82,8 @@ static saet_tensor decode_all(saet_call *call) {
                         saet_sparse_linear(c, saet_close_codes(c, &codes), weight, SAET_NONE));
         saet_scope_end(c, scope);
     }
-    return ((const cross_layer_attrs *)saet_attrs(call))->sharded ? saet_all_sum(c, sum) : sum;
+    const cross_layer_attrs *attrs = saet_attrs(call);
+    return attrs->sharded ? attrs->sharded(c, sum) : sum;
 }
 
 static void find_dots(saet_call *call, int l, saet_tensor pulls, void *dots) {
@@ -210,13 +210,13 @@ const saet_op saet_cross_layer_mse_op = {
 
 /* The op itself takes no halves, in which the pulls would vanish. */
 saet_fit saet_cross_layer_mse(saet_ctx *c, const saet_decoder_layer *layers, int count,
-                              bool sharded) {
+                              saet_sum_of_shards sharded) {
     if (!layers || count < 1 || count > SAET_MAX_LAYERS) {
         saet_fail(c, SAET_ERROR_ARGUMENT, "cross_layer_mse: it needs 1 to %d layers, not %d",
                   SAET_MAX_LAYERS, layers ? count : 0);
         return (saet_fit){SAET_NONE, SAET_NONE};
     }
-    cross_layer_attrs attrs = {.sharded = sharded && saet_ranks(c) > 1};
+    cross_layer_attrs attrs = {.sharded = sharded};
     saet_tensor inputs[SAET_MAX_LAYERS][LAYER_INPUTS], out[2];
     for (int l = 0; l < count; l++) {
         codes_parts codes = saet_open_codes(c, layers[l].codes);

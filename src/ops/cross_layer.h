@@ -10,7 +10,7 @@ enum { LAYER_WEIGHT = CODES_PARTS, LAYER_BIAS, LAYER_TARGET, LAYER_INPUTS };
 enum { CROSS_LOSS, CROSS_RESIDUAL, CROSS_PULLS, CROSS_DOTS };
 
 typedef struct {
-    bool sharded;
+    saet_sum_of_shards sharded;
     double scales[SAET_MAX_LAYERS];
 } cross_layer_attrs;
 

@@ -178,7 +178,7 @@ RUN(cross_layer_mse,
                              {codes_in_form(c, in, self),
                               saet_concat(c, (saet_tensor[]){in[2], in[5]}, 2, 1), in[3], in[4], 1},
                              {codes_in_form(c, in, self), in[2], SAET_NONE, in[4], 0.25}},
-                         2, false)
+                         2, NULL)
         .mse)
 // NOLINTEND(misc-unused-parameters)
 

@@ -120,7 +120,7 @@ static const char *call_on_codes(saet_ctx *own, arguments *a, int index) {
     CALL(saet_sparse_linear_range(own, CODES, M, MAYBE(a->vector), 0, 1));
     CALL(saet_sparse_linear_mse(own, CODES, M, MAYBE(a->vector), M));
     CALL(saet_cross_layer_mse(own, &(saet_decoder_layer){CODES, M, MAYBE(a->vector), M, 1}, 1,
-                              false));
+                              NULL));
     return NULL;
 }
 

@@ -34,7 +34,7 @@ static saet_decoder_layer layer_of(const model *m, int l) {
 static saet_fit fit_at_once(const model *m) {
     saet_decoder_layer layers[LAYERS];
     for (int l = 0; l < LAYERS; l++) layers[l] = layer_of(m, l);
-    return saet_cross_layer_mse(c, layers, LAYERS, false);
+    return saet_cross_layer_mse(c, layers, LAYERS, NULL);
 }
 
 static saet_fit fit_densely(const model *m) {
@@ -91,7 +91,7 @@ DEVICE_TEST(a_bad_id_is_an_error) {
     saet_tensor square = normals(1, SAET_SHAPE(2, 64), SAET_F32);
     saet_codes codes = saet_codes_from_ids(c, saet_reshape(c, IDS(0, 2), SAET_SHAPE(2, 1)),
                                            normals(2, SAET_SHAPE(2, 1), SAET_F32), 2);
-    saet_cross_layer_mse(c, &(saet_decoder_layer){codes, square, SAET_NONE, square, 1}, 1, false);
+    saet_cross_layer_mse(c, &(saet_decoder_layer){codes, square, SAET_NONE, square, 1}, 1, NULL);
     ASSERT_ERROR(SAET_ERROR_INDEX, "cross_layer_mse");
 }
 
@@ -105,6 +105,6 @@ DEVICE_TEST(layers_that_do_not_fit_together_are_refused) {
     REFUSED(fit_at_once(&other), SHAPE, "a bias");
     other = m, other.latents++;
     REFUSED(fit_at_once(&other), SHAPE, "layer 0's codes need");
-    REFUSED(saet_cross_layer_mse(c, NULL, 1, false), ARGUMENT, "1 to 256 layers");
-    REFUSED(saet_cross_layer_mse(c, &(saet_decoder_layer){0}, 257, false), ARGUMENT, "not 257");
+    REFUSED(saet_cross_layer_mse(c, NULL, 1, NULL), ARGUMENT, "1 to 256 layers");
+    REFUSED(saet_cross_layer_mse(c, &(saet_decoder_layer){0}, 257, NULL), ARGUMENT, "not 257");
 }

@@ -123,7 +123,8 @@ static saet_loss loss(saet_ctx *c, const saet_sae *sae, saet_trainer *trainer,
                                            .scale = (double)target_width(sae) /
                                                     saet_sae_variance(c, sae, target)};
     }
-    saet_fit fit = saet_cross_layer_mse(c, decoders, sae->layers, true);
+    saet_fit fit =
+        saet_cross_layer_mse(c, decoders, sae->layers, saet_ranks(c) > 1 ? saet_all_sum : NULL);
     saet_tensor total = fit.mse; /* the sum of the FVUs */
     for (int l = 0; l < sae->layers; l++) {
         double variance = saet_sae_variance(c, sae, sae->first_target + l);
