@@ -105,9 +105,12 @@ static void run_whole_row(const update_job *job, int64_t row, real *g, real clip
         job->row_squares[row] = dot_reals(g, g, width);
         return;
     }
-    for (int64_t n = width / job->segments, column = 0; job->by_row && column < width; column += n)
-        update_by_row(job, (chunk){row, column, n}, g + column, clip);
-    if (!job->by_row) update_span(job, row * width, g, width, clip);
+    if (job->by_row) {
+        for (int64_t n = width / job->segments, column = 0; column < width; column += n)
+            update_by_row(job, (chunk){row, column, n}, g + column, clip);
+    } else {
+        update_span(job, row * width, g, width, clip);
+    }
     if (job->unit_rows) {
         real factor = unit_factor(dot_reals(weights, weights, width));
         for (int64_t i = 0; i < width; i++) weights[i] *= factor;

@@ -25,19 +25,23 @@ char *saet_io_format(saet_ctx *c, const char *format, ...) {
     return text;
 }
 
-char *saet_io_printed(saet_ctx *c, printer *print, const void *object, const char *purpose) {
-    if (!saet_ok(c)) return NULL;
+char *saet_io_try_printing(printer *print, const void *object) {
     char *text = NULL;
     size_t length;
     FILE *out = open_memstream(&text, &length);
-    if (out) {
-        print(c, out, object);
-        bool is_whole = !ferror(out);
-        if (fclose(out) == 0 && is_whole) return text;
-    }
+    if (!out) return NULL;
+    print(out, object);
+    bool is_whole = !ferror(out);
+    if (fclose(out) == 0 && is_whole) return text;
     free(text);
-    saet_fail(c, SAET_ERROR_MEMORY, "out of memory for %s", purpose);
     return NULL;
+}
+
+char *saet_io_printed(saet_ctx *c, printer *print, const void *object, const char *purpose) {
+    if (!saet_ok(c)) return NULL;
+    char *text = saet_io_try_printing(print, object);
+    if (!text) saet_fail(c, SAET_ERROR_MEMORY, "out of memory for %s", purpose);
+    return text;
 }
 
 bool saet_io_ends_with(const char *text, const char *ending) {

@@ -29,8 +29,10 @@ static inline void *element_at(const void *data, saet_dtype dtype, int64_t index
 void *saet_io_zeroed(saet_ctx *c, int64_t count, size_t item_bytes);
 /* A new string that free() releases. NULL on error. */
 char *saet_io_format(saet_ctx *c, const char *format, ...) SAET_PRINTF(2, 3);
-/* What `print` writes, as such a string. `purpose` names it if memory runs out. */
-typedef void printer(saet_ctx *c, FILE *out, const void *object);
+/* What `print` writes, as such a string, or NULL if memory runs out. Any thread may call it. */
+typedef void printer(FILE *out, const void *object);
+char *saet_io_try_printing(printer *print, const void *object);
+/* The same, where running out is an error that names the `purpose`. */
 char *saet_io_printed(saet_ctx *c, printer *print, const void *object, const char *purpose);
 /* Ignores case. */
 bool saet_io_ends_with(const char *text, const char *ending);

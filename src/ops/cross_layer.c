@@ -122,9 +122,10 @@ static void cross_layer_forward(saet_call *call) {
     }
     saet_assign(c, saet_output_tensor(call, CROSS_PULLS), pulls);
     saet_array dots = saet_output(call, CROSS_DOTS);
-    for (int64_t l = 0, done = 0; done < dots.count; done += dots_of(call, (int)l++))
-        if (dots_of(call, (int)l) > 0)
-            find_dots(call, (int)l, pulls, element_at(dots.data, dots.dtype, done));
+    int64_t done = 0;
+    for (int l = 0; done < dots.count; done += dots_of(call, l++))
+        if (dots_of(call, l) > 0)
+            find_dots(call, l, pulls, element_at(dots.data, dots.dtype, done));
 }
 
 static void cross_layer_saves(saet_call *call) {

@@ -102,8 +102,7 @@ static void print_ids(FILE *out, const char *key, const int64_t *ids, int64_t co
     (void)fputc(']', out);
 }
 
-static void print_effects(saet_ctx *c, FILE *out, const void *object) {
-    (void)c;
+static void print_effects(FILE *out, const void *object) {
     const token_effects *effects = object;
     (void)fprintf(out, "{\"each\":%d", TOKENS_EACH);
     print_ids(out, "promoted", effects->promoted, effects->count);

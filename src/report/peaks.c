@@ -179,55 +179,54 @@ static void print_latent(FILE *out, const peak_table *table, int64_t latent, dou
     (void)fputc(']', out);
 }
 
+enum { PARTS = 64 }; /* of the table, which threads print apart */
+
 typedef struct {
     const peak_table *table;
     int64_t dictionary_size;
-    double scales[SAET_MAX_LAYERS]; /* a dictionary's codes are in the units of its stream */
-} model_peaks;
+    const double *scales; /* a dictionary's codes are in the units of its stream */
+    int index;
+} table_part;
 
-/* Some of the table's latents, each after a comma, as a string that free() releases; or NULL. */
-static char *some_latents(const model_peaks *of, int64_t first, int64_t stop) {
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    if (!out) return NULL;
+/* Each latent comes after a comma. */
+static void print_part(FILE *out, const void *object) {
+    const table_part *part = object;
+    const peak_table *table = part->table;
+    int64_t stop = table->latents * (part->index + 1) / PARTS;
     locale_t before = use_c_locale();
-    for (int64_t latent = first; latent < stop; latent++)
-        if (of->table->fired[latent] > 0)
-            print_latent(out, of->table, latent,
-                         of->scales[latent * of->table->stride / of->dictionary_size]);
+    for (int64_t latent = table->latents * part->index / PARTS; latent < stop; latent++)
+        if (table->fired[latent] > 0)
+            print_latent(out, table, latent,
+                         part->scales[latent * table->stride / part->dictionary_size]);
     restore_locale(before);
-    bool is_whole = !ferror(out);
-    if (fclose(out) == 0 && is_whole) return text;
-    free(text);
-    return NULL;
 }
 
-static void print_latents(saet_ctx *c, FILE *out, const void *peaks) {
-    enum { PARTS = 64 };
-    char *parts[PARTS];
-    int64_t latents = ((const model_peaks *)peaks)->table->latents;
-#pragma omp parallel for schedule(dynamic) num_threads(saet_threads(c))
-    for (int i = 0; i < PARTS; i++)
-        parts[i] = some_latents(peaks, latents * i / PARTS, latents * (i + 1) / PARTS);
+static void print_array(FILE *out, const void *texts) {
+    char *const *parts = texts;
+    bool is_first = true; /* whose comma is left out */
     (void)fputc('[', out);
-    bool is_first = true;
     for (int i = 0; i < PARTS; i++) {
-        if (!parts[i]) {
-            saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the report");
-        } else if (*parts[i]) {
-            (void)fputs(parts[i] + is_first, out);
-            is_first = false;
-        }
-        free(parts[i]);
+        if (!*parts[i]) continue;
+        (void)fputs(parts[i] + is_first, out);
+        is_first = false;
     }
     (void)fputc(']', out);
 }
 
 /* These are a million numbers. Making a Jansson value of each would take several times as long. */
 char *saet_peaks_as_json(saet_ctx *c, const peak_table *table, const saet_sae *sae) {
-    model_peaks all = {.table = table, .dictionary_size = saet_sae_latents(c, sae)};
-    for (int i = 0; i < saet_sae_dictionaries(c, sae); i++)
-        all.scales[i] = saet_sae_scale(c, sae, i);
-    return saet_io_printed(c, print_latents, &all, "the report");
+    double scales[SAET_MAX_LAYERS] = {0};
+    int64_t dictionary_size = saet_sae_latents(c, sae);
+    for (int i = 0; i < saet_sae_dictionaries(c, sae); i++) scales[i] = saet_sae_scale(c, sae, i);
+    if (!saet_ok(c)) return NULL;
+    char *parts[PARTS];
+#pragma omp parallel for schedule(dynamic) num_threads(saet_threads(c))
+    for (int i = 0; i < PARTS; i++)
+        parts[i] =
+            saet_io_try_printing(print_part, &(table_part){table, dictionary_size, scales, i});
+    for (int i = 0; i < PARTS; i++)
+        if (!parts[i]) saet_fail(c, SAET_ERROR_MEMORY, "out of memory for the report");
+    char *text = saet_io_printed(c, print_array, parts, "the report");
+    for (int i = 0; i < PARTS; i++) free(parts[i]);
+    return text;
 }

@@ -54,8 +54,7 @@ static void print_continuation(FILE *out, const json_t *found, const char *key) 
     (void)fputc('\n', out);
 }
 
-static void print_inspection(saet_ctx *c, FILE *out, const void *found) {
-    (void)c;
+static void print_inspection(FILE *out, const void *found) {
     print_tokens(out, found);
     const json_t *layers = json_object_get(found, "layers");
     for (size_t i = 0; i < json_array_size(layers); i++) {
